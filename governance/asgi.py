@@ -25,12 +25,18 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.gateway import rest
 from skills_app.gateway.requests import closing_headers, read_body, read_key
 from skills_app.gateway.responses import envelope_response
+from skills_app.limits import MAX_ARCHIVE_BYTES
 from skills_app.messages import msg
 
 # Enough for an upload of a manifest and its two schema files, plus the multipart overhead.
 _MAX_BODY_BYTES = 3 * settings.LIMITS.manifest_bytes + 64 * 1024
 # Escaping an imported document as a JSON string can make it three times as large.
 _MAX_IMPORT_BYTES = 3 * settings.LIMITS.document_bytes + _MAX_BODY_BYTES
+# A form that is shown again carries its file back as text, which is longer.
+_LARGE_FORMS = {
+    "/admin/skills_app/import/do/openapi/": _MAX_IMPORT_BYTES,
+    "/admin/skills_app/skill/do/package/": 2 * MAX_ARCHIVE_BYTES,
+}
 
 
 def _remove_prefix(app: ASGIApp) -> ASGIApp:
@@ -106,15 +112,18 @@ def replay_body(scope: Scope, receive: Receive, body: bytes) -> Receive:
 
 
 async def _body_limit(request: Request) -> int:
-    """Returns the maximum body size. Imports and catalogs may be larger, but only from a valid key or a person."""
+    """Returns the maximum body size. Imports, catalogs and packages may be larger, from a key or a person."""
     runtime = current_runtime()
     try:
         if request.scope["path"] in ("/api/v1/imports", "/api/v1/catalog/plan", "/api/v1/catalog/apply"):
             await authenticate_key(runtime, read_key(request))
             return _MAX_IMPORT_BYTES
-        if request.scope["path"] == "/admin/skills_app/import/do/openapi/":
+        if request.scope["path"] == "/api/v1/skills" and "zip" in request.headers.get("content-type", "").lower():
+            await authenticate_key(runtime, read_key(request))
+            return MAX_ARCHIVE_BYTES
+        if limit := _LARGE_FORMS.get(request.scope["path"]):
             session = SessionStore(request.cookies.get(settings.SESSION_COOKIE_NAME))
-            return _MAX_IMPORT_BYTES if await runtime.database.run(session.get, SESSION_KEY) else _MAX_BODY_BYTES
+            return limit if await runtime.database.run(session.get, SESSION_KEY) else _MAX_BODY_BYTES
     except DATABASE_UNAVAILABLE as error:
         raise as_refusal(error) from None
     return _MAX_BODY_BYTES

@@ -11,6 +11,8 @@ from skills_app.calls.runtime import current_runtime
 from skills_app.catalog.exporting import write_rules
 from skills_app.manifests.documents import write_yaml
 from skills_app.models import Version
+from skills_app.packages.archives import MEDIA_TYPE
+from skills_app.registry.package_files import archive_of
 
 
 def _attachment(name: str) -> dict[str, str]:
@@ -22,6 +24,10 @@ def rules_download() -> HttpResponse:
 
 
 def manifest_download(version: Version) -> HttpResponse:
+    """Returns what registers the version again: its manifest, or the archive of a package."""
+    if version.manifest.is_package:
+        name = f"{version.skill.name}-{version.number}.zip"
+        return HttpResponse(archive_of(version.manifest), MEDIA_TYPE, headers=_attachment(name))
     text, name = write_yaml(version.manifest.document), f"{version.skill.name}.skill.yaml"
     return HttpResponse(text, "application/yaml; charset=utf-8", headers=_attachment(name))
 

@@ -7,6 +7,11 @@ from skills_app.messages import msg
 
 MIB = 1024 * 1024
 MAX_SIZE_BUDGET = 999_999_999
+# MCP's skills extension promises that every client takes a package of this size.
+MAX_PACKAGE_FILES = 512
+MAX_PACKAGE_BYTES = 16 * MIB
+# An archive also has headers, and may have files that are left out.
+MAX_ARCHIVE_BYTES = 20 * MIB
 
 
 @dataclass(frozen=True)

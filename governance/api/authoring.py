@@ -27,9 +27,11 @@ def manifest_schema(request: HttpRequest) -> HttpResponse:
 
 
 class ManifestDownloadView(ManagementView):
-    @extend_schema(responses={(200, "application/yaml"): OpenApiTypes.OBJECT})
+    @extend_schema(
+        responses={(200, "application/yaml"): OpenApiTypes.OBJECT, (200, "application/zip"): OpenApiTypes.BINARY}
+    )
     def get(self, request: Request, name: str, version: str) -> HttpResponse:
-        """Download a version as a manifest that registers unchanged."""
+        """Download a version as a manifest, or a package as an archive, that registers unchanged."""
         return manifest_download(find_version(name, version))
 
 

@@ -79,6 +79,10 @@ class ExportSerializer(serializers.Serializer):
     withdrawn = serializers.ListField(
         child=serializers.CharField(), help_text="The paths of versions that are left out."
     )
+    packages = serializers.DictField(
+        child=serializers.CharField(allow_null=True),
+        help_text="The package to download to each folder, as NAME@VERSION. Null for one that is left out.",
+    )
 
 
 class CatalogView(ManagementView):

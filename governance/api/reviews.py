@@ -4,6 +4,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from governance.api.base import BodySerializer, ManagementView, validated_data
+from governance.api.packages import FileChangeSerializer
 from governance.api.skills import ReviewSerializer, VersionSerializer
 from skills_app.changes.lookups import find_version
 from skills_app.infra import clock
@@ -43,6 +44,7 @@ class DiffSerializer(serializers.Serializer):
     against = serializers.CharField(source="against.number", allow_null=True, help_text="Null when none is live.")
     breaking = serializers.BooleanField()
     changes = ChangeSerializer(many=True, help_text="Worst first.")
+    files = FileChangeSerializer(many=True, help_text="A package's. With nothing to compare, each is added.")
     dependents = DependentSerializer(many=True)
     agents = serializers.SerializerMethodField(help_text="Who called lately, and how often.")
     replay = ReplaySerializer()

@@ -13,6 +13,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from governance.api.base import BodySerializer, ManagementView, StrictJsonParser, names_field, reason_field
+from governance.api.packages import PackageQuery, PackageSerializer
 from policies.roles import RolePermission
 from skills_app.access.toolsets import granted_toolsets_of
 from skills_app.calls.runtime import current_snapshot
@@ -25,10 +26,13 @@ from skills_app.manifests.findings import Severity
 from skills_app.manifests.loading import SCHEMA_KEYS
 from skills_app.messages import msg, shorten
 from skills_app.models import Review, ReviewRole, Skill, Status, Version
-from skills_app.registry.actions.registration import delete_version, register_version
+from skills_app.models.skills import KIND_LABELS
+from skills_app.packages.archives import MEDIA_TYPE
+from skills_app.registry.actions.registration import delete_version, register_package, register_version
 from skills_app.registry.dependencies import dependents_broken_without
 from skills_app.registry.guarantees import guarantee_counts
 from skills_app.registry.mismatches import commonest_mismatches
+from skills_app.registry.package_review import package_summary
 from skills_app.registry.readiness import findings_of
 from skills_app.releases.actions.statuses import set_enabled
 from skills_app.releases.actions.upstream_checks import with_statement_checked
@@ -69,6 +73,7 @@ class ReviewSerializer(serializers.ModelSerializer):
 
 class VersionSerializer(VersionSummarySerializer):
     name = serializers.CharField(source="skill.name")
+    kind = serializers.ChoiceField(list(KIND_LABELS), source="skill.kind")
     authors: Any = serializers.SlugRelatedField(slug_field="name", many=True, read_only=True)
     manifest = serializers.JSONField(source="manifest.document", help_text="In the main form, with schemas inline.")
     side_effects = names_field(
@@ -85,12 +90,22 @@ class VersionSerializer(VersionSummarySerializer):
     reviews = serializers.SerializerMethodField(help_text="Those that count for the present digest.")
     needed_by = serializers.SerializerMethodField(help_text="The versions that need it, and accept no other.")
     next_step = serializers.SerializerMethodField()
+    package = serializers.SerializerMethodField(help_text="Null for any other kind.")
 
     class Meta(VersionSummarySerializer.Meta):
         fields = [
-            *("name", *VersionSummarySerializer.Meta.fields, "forced_reason", "findings", "next_step", "reviews"),
+            *(
+                "name",
+                "kind",
+                *VersionSummarySerializer.Meta.fields,
+                "forced_reason",
+                "findings",
+                "next_step",
+                "reviews",
+            ),
             *("review_requested_at", "overrides", "needed_by", "authors", "registered_at", "status_since"),
             *("status_by", "status_reason", "side_effects", "consents", "connections", "read_only", "manifest"),
+            "package",
         ]
 
     @extend_schema_field(FindingSerializer(many=True))
@@ -100,6 +115,10 @@ class VersionSerializer(VersionSummarySerializer):
     @extend_schema_field(ReviewSerializer(many=True))
     def get_reviews(self, version: Version) -> Any:
         return ReviewSerializer(reviews_of(version).all, many=True).data
+
+    @extend_schema_field(PackageSerializer(allow_null=True))
+    def get_package(self, version: Version) -> Any:
+        return PackageSerializer(package_summary(version.manifest)).data if version.manifest.is_package else None
 
     def get_needed_by(self, version: Version) -> list[str]:
         return [str(other) for other in dependents_broken_without(version.skill, version)]
@@ -120,7 +139,7 @@ class SkillSerializer(serializers.ModelSerializer):
     class Meta:
         model = Skill
         fields = [
-            *("name", "title", "description", "tier", "category", "tags"),
+            *("name", "kind", "title", "description", "tier", "category", "tags"),
             *("enabled", "health", "created_at", "versions"),
         ]
 
@@ -200,6 +219,7 @@ class KillSwitchSerializer(BodySerializer):
 class SkillFilter(django_filters.FilterSet):
     # The filters that the database applies come first, so that the others read fewer manifests.
     name_prefix = django_filters.CharFilter("name", "startswith")
+    kind = django_filters.ChoiceFilter(choices=list(KIND_LABELS.items()))
     text = django_filters.CharFilter(
         method="_by_text", help_text="In its name, or in a version's title or description."
     )
@@ -246,7 +266,9 @@ class SkillListView(ManagementView):
         return self.page(Skill.objects.prefetch_related("versions__breaker"))
 
     @extend_schema(
+        parameters=[PackageQuery],
         request={
+            MEDIA_TYPE: OpenApiTypes.BINARY,
             "application/yaml": OpenApiTypes.STR,
             "application/json": OpenApiTypes.OBJECT,
             "multipart/form-data": UploadSerializer,
@@ -254,10 +276,18 @@ class SkillListView(ManagementView):
         responses={200: VersionSerializer, 201: VersionSerializer},
     )
     def post(self, request: Request) -> Response:
-        """Register a manifest as a dev version. The answer is 200 when nothing changed."""
+        """Register a manifest, or a package's ZIP archive, as a dev version. The answer is 200 if nothing changed."""
         require_permission(self.actor, RolePermission.REGISTER)
-        files = _uploaded_files(request)
-        registration = register_version(actor=self.actor, file=files.pop("yaml"), schemas=files)
+        number, files = self.query(PackageQuery).get("version"), _uploaded_files(request)
+        file = files.pop("yaml")
+        # Tools label an archive in many ways, and no manifest begins as one does.
+        is_archive = "zip" in request.content_type.lower().partition(";")[0] or file.content.startswith(b"PK\x03\x04")
+        if is_archive and not files:
+            registration = register_package(actor=self.actor, archive=file.content, number=number)
+        elif number is not None:
+            raise invalid("version", msg("Only a package takes a version here."), msg("Write it in the manifest."))
+        else:
+            registration = register_version(actor=self.actor, file=file, schemas=files)
         version = with_statement_checked(self.actor, registration.version)
         return Response(VersionSerializer(version).data, 201 if registration.changed else 200)
 

@@ -20,14 +20,18 @@ if TYPE_CHECKING:
     from skills_app.toolchain.files import LocalManifest
 
 manifest_paths = click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
+package_version = click.option("--version", metavar="V", help="A package's version. By default, its metadata.version.")
 
 
-def load_local(paths: Iterable[Path]) -> "list[LocalManifest]":
-    from skills_app.toolchain.files import load_paths
+def load_local(paths: Iterable[Path], version: str | None = None) -> "list[LocalManifest]":
+    from skills_app.toolchain.files import is_package, load_paths
 
-    if loaded := load_paths(paths, environment.limits()):
-        return loaded
-    raise click.ClickException("No .yaml, .yml or .json manifest is there. Write one with: skillward new NAME")
+    if not (loaded := load_paths(paths, environment.limits(), version)):
+        cause = "No .yaml, .yml or .json manifest is there, and no SKILL.md."
+        raise click.ClickException(f"{cause} Write a manifest with: skillward new NAME")
+    if version is not None and (other := next((each for each in loaded if not is_package(each.path)), None)):
+        raise click.UsageError(f"--version is only for packages, and {other.path} is not one.")
+    return loaded
 
 
 def show_errors(loaded: "list[LocalManifest]") -> bool:
@@ -77,14 +81,15 @@ def new(name: str, method: str) -> None:
 
 @click.command()
 @manifest_paths
+@package_version
 @click.option("--strict", is_flag=True, help="Fail on blockers and advice too.")
 @click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write the findings to this JSON file.")
 @json_option
-def validate(paths: tuple[Path, ...], strict: bool, report: Path | None) -> None:
-    """Check manifests, or folders of them, both singly and against each other."""
+def validate(paths: tuple[Path, ...], version: str | None, strict: bool, report: Path | None) -> None:
+    """Check manifests and packages, or folders of them, both singly and against each other."""
     from skills_app.toolchain.file_sets import FileSet
 
-    files, results = FileSet(loaded := load_local(paths)), list[dict[str, Any]]()
+    files, results = FileSet(loaded := load_local(paths, version)), list[dict[str, Any]]()
     counts = Counter(dict.fromkeys(("error", "blocker", "advice"), 0))
     for local in loaded:
         manifest, findings = local.manifest, [finding.as_dict() for finding in files.findings(local)]

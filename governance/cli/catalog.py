@@ -1,35 +1,29 @@
 """Commands that keep the catalog in a folder: export, plan and apply."""
 
 import base64
-import contextlib
+import io
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from governance import environment
 from governance.cli.connection import body_or_exit, with_client
 from governance.cli.json_output import CommandError, add_to_json, json_option, set_json_error
-from governance.cli.output import finding_text, show, tell
+from governance.cli.output import file_errors, finding_text, show, tell
 from governance.cli.progress import ProgressBar
 from skills_app.client import Client, Response, UnreachableError
 from skills_app.errors import Code
-from skills_app.toolchain.catalog_folders import file_in, paths_in, read_files, write_file
+
+if TYPE_CHECKING:
+    from skills_app.manifests.manifest import Manifest
 
 _HAS_CHANGES = 2
 _SIGNS = {"created": "+", "updated": "~", "deleted": "-"}
 _MAX_LISTED = 20
-
-
-@contextlib.contextmanager
-def _file_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise click.FileError(str(error.filename), error.strerror) from None
 
 
 @click.command()
@@ -39,24 +33,40 @@ def _file_errors() -> Iterator[None]:
 def export(client: Client, folder: Path) -> None:
     """Write the server's catalog to DIR as YAML, with no secret. It replaces the files of an earlier export."""
     from skills_app.manifests.documents import write_yaml
+    from skills_app.toolchain.catalog_folders import file_in, paths_in, write_file, write_package
 
     exported = body_or_exit(client.manage("GET", "catalog"))
     files = {path: file_in(folder, path) for path in (*exported["files"], *exported["withdrawn"])}
     written, removed = [], [path for path in exported["withdrawn"] if files[path].is_file()]
-    with _file_errors(), ProgressBar("Writing", len(exported["files"])) as bar:
+    with file_errors(), ProgressBar("Writing", len(exported["files"])) as bar:
         for path, value in exported["files"].items():
             written += [path] if write_file(files[path], write_yaml(value).encode()) else []
             bar.advance()
         for path in removed:
             files[path].unlink()
-        others = [path for path in paths_in(folder) if path not in files]
-    add_to_json({"files": len(exported["files"]), "written": written, "removed": removed, "others": others})
-    show(f"Exported {len(exported['files'])} files to {folder}, of which {len(written)} changed.")
+        count, stale = len(exported["files"]), list[str]()
+        for path, version in exported["packages"].items():
+            contents = _package_contents(client, version) if version else {}
+            changed, gone = write_package(folder, path, contents)
+            count, written = count + len(contents), written + changed
+            (stale if version else removed).extend(gone)
+        others = [path for path in paths_in(folder) if path not in files and path not in exported["packages"]]
+    add_to_json({"files": count, "written": written, "removed": removed + stale, "others": others})
+    show(f"Exported {count} files to {folder}, of which {len(written)} changed.")
     for path in removed:
         show(f"Removed {folder / path}, because that version is inactive or rejected.")
+    for path in stale:
+        show(f"Removed {folder / path}, which that version does not have.")
     for path in others:
         show(f"Left {folder / path}, which is not from the server. It is still part of a plan.")
     tell(f"Next: commit it. Then, with another installation's URL and key: skillward plan {folder}")
+
+
+def _package_contents(client: Client, version: str) -> dict[str, bytes]:
+    from skills_app.packages.archives import read_archive
+
+    name, number = version.split("@")
+    return read_archive(io.BytesIO(body_or_exit(client.manage("GET", "skills", name, "versions", number, "manifest"))))
 
 
 def _folder_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -65,9 +75,15 @@ def _folder_options(command: Callable[..., None]) -> Callable[..., None]:
     return folder(prune(command))
 
 
-def _request_for(folder: Path, prune: bool) -> dict[str, Any]:
-    with _file_errors():
-        files = read_files(folder, environment.limits().document_bytes)
+def _request_for(client: Client, folder: Path, prune: bool) -> dict[str, Any]:
+    from skills_app.toolchain.catalog_folders import read_files
+
+    def is_stored(manifest: "Manifest") -> bool:
+        skill = client.manage("GET", "skills", manifest.name)
+        return skill.ok and any(each["digest"] == manifest.digest for each in skill.body["versions"])
+
+    with file_errors():
+        files = read_files(folder, environment.limits().document_bytes, is_stored)
     return {"files": {path: base64.b64encode(content).decode() for path, content in files.items()}, "prune": prune}
 
 
@@ -142,7 +158,7 @@ class _PlanCommand(click.Command):
 @with_client
 def plan(client: Client, folder: Path, prune: bool) -> None:
     """Show what applying DIR would change. Exits with 0 for no changes, 2 for some, and 1 on an error."""
-    add_to_json(planned := _send(client, "plan", _request_for(folder, prune), folder))
+    add_to_json(planned := _send(client, "plan", _request_for(client, folder, prune), folder))
     show("\n".join(_plan_lines(planned)))
     if planned["forbidden"]:
         tell(f"Applying it needs another key. {planned['forbidden'][0]['message']}")
@@ -159,7 +175,7 @@ def plan(client: Client, folder: Path, prune: bool) -> None:
 @with_client
 def apply(client: Client, folder: Path, prune: bool, plan_id: str | None, reason: str) -> None:
     """Make the server's catalog hold what DIR does: all of it, or nothing. New versions land in dev."""
-    request = _request_for(folder, prune)
+    request = _request_for(client, folder, prune)
     planned = _send(client, "plan", request, folder)
     if planned["changes"]:
         request |= {"plan": planned["id"] if plan_id is None else plan_id, "reason": reason}

@@ -47,6 +47,9 @@ def mock(
 
     if show_errors(loaded := load_local(paths)):
         raise click.ClickException("Correct the errors, and start it again.")
+    for package in [local for local in loaded if local.manifest and local.manifest.is_package]:
+        tell(f"Note: {package.path} is a package, which is not mocked.")
+        loaded.remove(package)
     fakes, address = Fakes(loaded, environment.limits(), latency, failure_rate, seed), free_address(host, port)
     for manifest in fakes.without_valid_data():
         tell(f"Note: no valid output can be made up for {manifest}. Give it an example that has one.")

@@ -1,7 +1,8 @@
 """Terminal output. `show` prints results to standard output, and `tell` prints hints and errors to standard error."""
 
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -67,3 +68,11 @@ def save(path: Path, content: bytes) -> None:
         path.write_bytes(content)
     except OSError as error:
         raise click.FileError(str(path), error.strerror) from None
+
+
+@contextlib.contextmanager
+def file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise click.FileError(str(error.filename), error.strerror) from None

@@ -1,6 +1,7 @@
 """Commands that register manifests with a server, and download them from it."""
 
 import contextlib
+import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from governance import environment
-from governance.cli.authoring import load_local, manifest_paths, show_errors
+from governance.cli.authoring import load_local, manifest_paths, package_version, show_errors
 from governance.cli.completion import complete_version
 from governance.cli.connection import body_or_exit, name_and_version, tell_failure, with_client
 from governance.cli.json_output import CommandError, add_to_json, json_option, show_yaml
@@ -26,21 +27,25 @@ _RETRY_SECONDS = 2
 
 @click.command()
 @manifest_paths
+@package_version
 @click.option("--watch", is_flag=True, help="Go on, and register each again when its files change.")
 @json_option
 @with_client
-def register(client: Client, paths: tuple[Path, ...], watch: bool) -> None:
-    """Register manifests, or folders of them, as dev versions."""
+def register(client: Client, paths: tuple[Path, ...], version: str | None, watch: bool) -> None:
+    """Register manifests and packages, or folders of them, as dev versions.
+
+    A package is a folder with SKILL.md, or a ZIP archive of one.
+    """
     from skills_app.toolchain.file_sets import FileSet
 
     if watch and wants_json():
         raise click.UsageError("--watch never ends, so it has no result for --json. Give only one of them.")
     if watch:
         with contextlib.suppress(KeyboardInterrupt):
-            _Watcher(client, paths).run()
+            _Watcher(client, paths, version).run()
         tell("Next: skillward test NAME@VERSION")
         return
-    if show_errors(loaded := load_local(paths)):
+    if show_errors(loaded := load_local(paths, version)):
         raise CommandError(Code.MANIFEST_INVALID, "Nothing was registered.", "Correct the errors and register again.")
     # The list is added first, so that --json has the files that were done even if the server then goes away.
     add_to_json({"results": (results := list[dict[str, Any]]())})
@@ -60,7 +65,12 @@ def _as_result(local: "LocalManifest", response: Response) -> dict[str, Any]:
 
 
 def _register(client: Client, local: "LocalManifest") -> Response:
-    response = client.register(local.files)
+    if local.loaded and (manifest := local.loaded.manifest).is_package:
+        from skills_app.packages.archives import write_archive
+
+        response = client.register_package(write_archive(manifest.name, local.loaded.contents), manifest.version)
+    else:
+        response = client.register(local.files)
     if not response.ok:
         tell(f"{local.path}: not registered.")
         tell_failure(response)
@@ -74,8 +84,8 @@ def _register(client: Client, local: "LocalManifest") -> Response:
 
 
 class _Watcher:
-    def __init__(self, client: Client, paths: tuple[Path, ...]) -> None:
-        self._client, self._paths = client, paths
+    def __init__(self, client: Client, paths: tuple[Path, ...], version: str | None) -> None:
+        self._client, self._paths, self._version = client, paths, version
         self._schemas: list[Path] = []
         # Maps each "name@version" to the digest that the server has accepted.
         self._sent_digests: dict[str, str] = {}
@@ -105,7 +115,7 @@ class _Watcher:
         from skills_app.toolchain.file_sets import FileSet
         from skills_app.toolchain.files import load_paths
 
-        files = FileSet(loaded := load_paths(self._paths, environment.limits()))
+        files = FileSet(loaded := load_paths(self._paths, environment.limits(), self._version))
         self._schemas = [path for local in loaded for path in local.schema_paths]
         show_errors(loaded)
         statuses = [200]
@@ -125,15 +135,32 @@ class _Watcher:
 
 @click.command()
 @click.argument("skill", metavar="NAME@VERSION", shell_complete=complete_version)
-@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="By default, standard output.")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="By default, standard output, or NAME-VERSION.zip for a package.",
+)
 @json_option
 @with_client
 def download(client: Client, skill: str, output: Path | None) -> None:
-    """Download a version as a single manifest file, which can be registered again as it is."""
+    """Download a version as one file that registers again as it is: a manifest, or the ZIP archive of a package."""
     name, number = name_and_version(skill)
     content = body_or_exit(client.manage("GET", "skills", name, "versions", number, "manifest"))
+    if content.startswith(b"PK"):
+        _save_archive(content, output or Path(f"{name}-{number}.zip"), may_replace=bool(output))
+        return
     if output:
         save(output, content)
     if wants_json() or not output:
         show_yaml(content)
     tell(f"Next: edit it, raise its version, then: skillward register {output or 'FILE'}")
+
+
+def _save_archive(content: bytes, path: Path, *, may_replace: bool) -> None:
+    if not may_replace and os.path.lexists(path):
+        raise click.ClickException(f"{path} is there already. Name a file with --output.")
+    save(path, content)
+    add_to_json({"file": str(path)})
+    show(f"Wrote {path}.")
+    tell("Next: unpack it and edit it, then: skillward register FOLDER --version V")

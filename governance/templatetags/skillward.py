@@ -181,6 +181,11 @@ def badge(text: object, tone: str = "plain") -> str:
 
 
 @register.filter
+def file_url(version: Version, path: str) -> str:
+    return f"{reverse('admin:skills_app_version_file', args=[version.pk])}?{urlencode({'path': path})}"
+
+
+@register.filter
 def status_badge(version: Version) -> str:
     share = f" {percent(version.traffic_ratio)}" if version.status == Status.ACTIVE else ""
     status = badge(f"{version.get_status_display()}{share}", _STATUS_TONES.get(Status(version.status), "bad"))

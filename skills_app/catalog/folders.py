@@ -4,6 +4,7 @@ import contextlib
 import posixpath
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import PurePosixPath
 
 from django.conf import settings
@@ -17,6 +18,8 @@ from skills_app.manifests.findings import Finding, ManifestError
 from skills_app.manifests.loading import LoadedManifest, load_document
 from skills_app.manifests.manifest import digest_of
 from skills_app.messages import listed, msg, nearest
+from skills_app.packages.contents import SKILL_FILE, Member, read_members
+from skills_app.packages.loading import load_package
 from skills_app.schemas.redaction import Secrets
 from skills_app.schemas.violations import find_violations
 
@@ -91,9 +94,15 @@ def repeated(section: CatalogSection, entry: Document, name: str) -> Finding:
 
 
 def read_folder(files: Mapping[str, bytes], stored_digests: Mapping[str, str], *, is_for_plan: bool) -> Folder:
-    """A file at the top with a section's name holds that section. Every other file is a manifest or a schema."""
-    reader = _Reader(files, stored_digests, is_for_plan)
-    for path in sorted(files):
+    """A file at the top with a section's name holds that section. A folder with SKILL.md is a package.
+
+    Every other file is a manifest or a schema.
+    """
+    reader, packages = _Reader(files, stored_digests, is_for_plan), _paths_by_package(files)
+    for top, paths in packages.items():
+        with reader.noting_errors(top):
+            reader.read_package(top, paths)
+    for path in sorted(set(files).difference(*packages.values())):
         with reader.noting_errors(path):
             reader.read(path)
     if findings := [each for path, found in reader.errors.items() if path not in reader.schemas for each in found]:
@@ -101,6 +110,16 @@ def read_folder(files: Mapping[str, bytes], stored_digests: Mapping[str, str], *
     if findings := list(_version_mistakes(reader.folder)):
         raise CatalogError(findings)
     return reader.folder
+
+
+def _paths_by_package(paths: Collection[str]) -> dict[str, list[str]]:
+    """A SKILL.md inside another package is one of that package's files."""
+    tops = {top for top, name in map(posixpath.split, paths) if top and name.lower() == SKILL_FILE.lower()}
+    found: dict[str, list[str]] = {}
+    for path in sorted(paths) if tops else ():
+        if top := next((each for each in map(str, reversed(PurePosixPath(path).parents)) if each in tops), None):
+            found.setdefault(top, []).append(path)
+    return found
 
 
 class _Reader:
@@ -127,6 +146,22 @@ class _Reader:
             self.folder.sections[_BY_NAME[name]] = read_section(_BY_NAME[name], file, limit)
         elif "schemas" not in parts.parts[:-1] or parts.name.endswith(".skill.yaml"):
             self._read_manifest(read_document(file, settings.LIMITS), path)
+
+    def read_package(self, top: str, paths: list[str]) -> None:
+        files = self._files
+        members = (
+            Member(each.removeprefix(f"{top}/"), len(files[each]), True, partial(files.__getitem__, each))
+            for each in paths
+        )
+        try:
+            loaded = load_package(read_members(members), folder_name=posixpath.basename(top))
+        except ManifestError as error:
+            raise ManifestError([each.inside(top) for each in error.findings]) from None
+        loaded, manifest = replace(loaded, source=replace(loaded.source, file=f"{top}/{SKILL_FILE}")), loaded.manifest
+        if manifest.digest not in self._stored:
+            self.folder.manifests[str(manifest)] = loaded
+        self._refuse_second(loaded.source, str(manifest), manifest.digest)
+        self.folder.versions.add(str(manifest))
 
     def _refuse_second(self, document: Document, name: str, content: str) -> None:
         path, first_content = self._first.setdefault(name, (document.file or "", content))

@@ -15,6 +15,7 @@ from skills_app.manifests.findings import Finding
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import Version
+from skills_app.packages.outlines import allowed_tools
 from skills_app.registry.impact import changes_of
 from skills_app.schemas.differences import DifferenceKind
 
@@ -123,6 +124,8 @@ def _first_version_lines(manifest: Manifest) -> Iterable[Line]:
     facts = {
         "description": manifest.description,
         "runs": execution.address.strip(),
+        "files": list(manifest.files),
+        "allowed_tools": allowed_tools(manifest),
         "side_effects": execution.side_effects,
         "credentials": [*execution.auth_variables, *execution.env, *execution.optional_env],
         "statement": execution.statement,

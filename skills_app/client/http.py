@@ -80,6 +80,10 @@ class Client:
         body += f"--{boundary}--\r\n".encode()
         return self.send("POST", "/api/v1/skills", body, {"Content-Type": f"multipart/form-data; boundary={boundary}"})
 
+    def register_package(self, archive: bytes, version: str) -> Response:
+        path = f"/api/v1/skills?version={quote(version, safe='')}"
+        return self.send("POST", path, archive, {"Content-Type": "application/zip"})
+
     def call(
         self,
         name: str,

@@ -23,6 +23,7 @@ from skills_app.gateway.authentication import authenticate, challenge
 from skills_app.gateway.listing import list_skills, read_contract
 from skills_app.gateway.mcp.route import serve_mcp
 from skills_app.gateway.metrics import serve_metrics
+from skills_app.gateway.packages import list_files, read_archive, read_file
 from skills_app.gateway.requests import (
     AgentRequest,
     closing_headers,
@@ -145,11 +146,14 @@ router = Router(
     [
         Route("/mcp", _MethodRouter(POST=serve_mcp)),
         Route("/skills/{name}", _MethodRouter(POST=call_skill, GET=read_contract)),
+        Route("/skills/{name}/files", _MethodRouter(GET=list_files)),
+        Route("/skills/{name}/archive", _MethodRouter(GET=read_archive)),
         Route("/skills/{name}/{version}", _MethodRouter(POST=call_skill, GET=read_contract)),
         Route("/skills", _MethodRouter("POST", GET=list_skills)),
         Route("/calls/{id}", _MethodRouter(GET=collect_call)),
         Route("/calls/{id}/result", _MethodRouter(GET=read_result)),
         Route("/calls/{id}/cancel", _MethodRouter(POST=cancel_call)),
+        Route("/skills/{name}/files/{path:path}", _MethodRouter(GET=read_file)),
         Route("/mcp/", _MethodRouter(POST=serve_mcp)),
         Route("/mcp/{toolset}", _MethodRouter(POST=serve_mcp)),
         Route("/mcp/{toolset}/", _MethodRouter(POST=serve_mcp)),

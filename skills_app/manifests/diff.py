@@ -78,7 +78,7 @@ def diff_manifests(old: Manifest, new: Manifest) -> list[Difference]:
     return sorted(found, key=lambda difference: list(DifferenceKind).index(difference.kind))
 
 
-def _member_changes(
+def member_changes(
     path: str, old: Iterable[str], new: Iterable[str], added: _KindAndText, dropped: _KindAndText
 ) -> Iterator[Difference]:
     old, new = dict.fromkeys(old), dict.fromkeys(new)
@@ -89,7 +89,7 @@ def _member_changes(
 def _guarantee_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
     path, breaking = "/guarantees", DifferenceKind.BREAKING
     before, after = ({each.name: each for each in manifest.guarantees} for manifest in (old, new))
-    yield from _member_changes(
+    yield from member_changes(
         path,
         *(before, after),
         added=(_OTHER, phrase("It has a new guarantee: {name}.")),
@@ -114,19 +114,19 @@ def _variables(execution: Execution) -> list[str]:
 
 
 def _access_changes(old: Execution, new: Execution) -> Iterator[Difference]:
-    yield from _member_changes(
+    yield from member_changes(
         "/execution/endpoint",
         *(map(origin_of, _urls(old)), map(origin_of, _urls(new))),
         added=(_PRIVILEGE, phrase("It reaches a new destination: {name}.")),
         dropped=(_OTHER, phrase("It no longer reaches {name}.")),
     )
-    yield from _member_changes(
+    yield from member_changes(
         "/execution/auth",
         *(_variables(old), _variables(new)),
         added=(_PRIVILEGE, phrase("It reads a new variable or credential: {name}.")),
         dropped=(_OTHER, phrase("It no longer reads {name}.")),
     )
-    yield from _member_changes(
+    yield from member_changes(
         "/execution/request",
         *(old.context_sent, new.context_sent),
         added=(_PRIVILEGE, phrase("It now sends {name} to the upstream.")),
@@ -149,7 +149,7 @@ def _way_of_signing_in(execution: Execution) -> dict[str, Any]:
 
 def _connection_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
     path = "/execution/auth"
-    yield from _member_changes(
+    yield from member_changes(
         path,
         *(old.connections, new.connections),
         added=(_PRIVILEGE, phrase("It now acts with each user's own account at {name}.")),
@@ -172,7 +172,7 @@ def _effects(execution: Execution) -> list[str]:
 
 def _effect_changes(old: Execution, new: Execution) -> Iterator[Difference]:
     path = "/execution/side_effects"
-    yield from _member_changes(
+    yield from member_changes(
         path,
         *(_effects(old), _effects(new)),
         added=(_PRIVILEGE, phrase("It has a new side effect: {name}.")),
@@ -203,7 +203,7 @@ def _dependencies(manifest: Manifest) -> list[str]:
 
 def _requirement_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
     path = "/security_requirements"
-    yield from _member_changes(
+    yield from member_changes(
         path,
         *(old.consents, new.consents),
         added=(_OTHER, phrase("It now needs the user's consent to {name}.")),
@@ -213,19 +213,19 @@ def _requirement_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
         kind = _PRIVILEGE if new.retention_seconds > old.retention_seconds else _OTHER
         durations = {"old": duration_in_words(old.retention_seconds), "new": duration_in_words(new.retention_seconds)}
         yield Difference(path, kind, msg("Inputs and outputs are kept for {new} instead of {old}.", **durations))
-    yield from _member_changes(
+    yield from member_changes(
         path,
         *(_declared(old), _declared(new)),
         added=(_OTHER, phrase("It now declares {name}.")),
         dropped=(_PRIVILEGE, phrase("It no longer declares {name}.")),
     )
-    yield from _member_changes(
+    yield from member_changes(
         "/tags",
         *(old.tags, new.tags),
         added=(_OTHER, phrase("It gains the tag {name}.")),
         dropped=(_PRIVILEGE, phrase("It loses the tag {name}, and with it whatever is set for that tag.")),
     )
-    yield from _member_changes(
+    yield from member_changes(
         "/dependencies",
         *(_dependencies(old), _dependencies(new)),
         added=(_OTHER, phrase("It now depends on {name}.")),

@@ -1,7 +1,7 @@
 """The errors, blockers and advice that checks report about a manifest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -29,6 +29,10 @@ class Finding:
 
     def as_dict(self) -> dict[str, Any]:
         return {**vars(self), "severity": self.severity.value}
+
+    def inside(self, folder: str) -> "Finding":
+        """Returns a package's finding with the path of its file from outside the package."""
+        return replace(self, file=f"{folder}/{self.file}" if self.file else folder)
 
     def __str__(self) -> str:
         location = ":".join(str(part) for part in (self.file, self.line) if part)

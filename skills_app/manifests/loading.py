@@ -1,7 +1,7 @@
 """Loads an author's files as a checked manifest."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from skills_app.formats.mcp import BUILT_IN_TOOLS
@@ -37,6 +37,8 @@ class LoadedManifest:
     manifest: Manifest
     findings: list[Finding]
     source: Document
+    # For a package, the bytes of each file.
+    contents: dict[str, bytes] = field(default_factory=dict, repr=False)
 
     def with_location(self, finding: Finding) -> Finding:
         """Returns the finding with its file and line. Its path is in the main form, which the file may not use."""
@@ -54,6 +56,11 @@ def load_manifest(file: SourceFile, find_schema: FindSchema, limits: Limits) -> 
 def load_document(
     source: Document, find_schema: FindSchema, limits: Limits, *, is_quick: bool = False
 ) -> LoadedManifest:
+    if isinstance(source.value, dict) and "package" in source.value:
+        cause = msg("A package is registered from its files, and not from a manifest.")
+        raise ManifestError(
+            [source.finding("unknown_key", ("package",), cause, msg("Register its folder or its ZIP archive."))]
+        )
     _raise_on_errors(check_structure(source))
 
     contract: dict[str, Any] = {}

@@ -65,6 +65,14 @@ class Guarantee:
 
 
 @dataclass(frozen=True)
+class PackageFile:
+    path: str
+    sha256: str
+    size: int
+    executable: bool = False
+
+
+@dataclass(frozen=True)
 class Execution:
     method: str = "mock"
     endpoint: str = ""
@@ -149,7 +157,7 @@ class Execution:
 
     @cached_property
     def has_destination(self) -> bool:
-        return self.method not in ("mock", "workflow")
+        return self.method not in ("mock", "workflow", "package")
 
     @cached_property
     def destination_key(self) -> tuple[str, ...]:
@@ -280,6 +288,19 @@ class Manifest:
         return f"This is a mock: it does nothing, and its results are made up.\n\n{text}" if self.is_mock else text
 
     @property
+    def is_package(self) -> bool:
+        return self.kind is SkillKind.PACKAGE
+
+    @cached_property
+    def files(self) -> dict[str, PackageFile]:
+        """Returns a package's files by their paths. No author can write the key `package` in a manifest."""
+        return {each["path"]: PackageFile(**each) for each in self.document.get("package", {}).get("files", ())}
+
+    @property
+    def frontmatter(self) -> dict[str, Any]:
+        return self.document.get("package", {}).get("frontmatter", {})
+
+    @property
     def is_mock(self) -> bool:
         return self.execution.method == "mock"
 
@@ -327,6 +348,8 @@ class Manifest:
         return with_defaults(self.input_schema, filled, "x-default")
 
     def example_input(self) -> Any:
+        if self.is_package:
+            return {"paths": ["SKILL.md"]}
         return self.examples[0]["input"] if self.examples else sample(self.input_schema)
 
     def example_output(self, given: Any) -> Any:

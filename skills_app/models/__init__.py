@@ -49,6 +49,6 @@ from skills_app.models.processes import Process
 from skills_app.models.reviews import Review, ReviewDecision, ReviewRole
 from skills_app.models.rollouts import Ramp, Rollout
 from skills_app.models.shadows import ShadowSample, ShadowTotals
-from skills_app.models.skills import Skill, Status, Tag, Version
+from skills_app.models.skills import FileContent, Skill, Status, Tag, Version
 from skills_app.models.submissions import Submission
 from skills_app.models.toolsets import Toolset

@@ -6,6 +6,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from skills_app.formats.durations import format_duration
+from skills_app.manifests.manifest import SkillKind
 from skills_app.models.skills import Skill, Version
 from skills_app.stats.gates import Gate
 
@@ -41,7 +42,11 @@ class Rollout(models.Model):
 
     @property
     def gate(self) -> Gate:
-        return replace(settings.GATE, **self.own_gate)
+        gate = settings.GATE
+        if self.skill.kind == SkillKind.PACKAGE:
+            # Each user downloads a version once, and a read does not fail, so more calls would show nothing more.
+            gate = replace(gate, min_calls=min(gate.min_calls, 1))
+        return replace(gate, **self.own_gate)
 
     @property
     def shadow(self) -> dict[str, Any]:

@@ -170,3 +170,14 @@ class Version(models.Model):
     @property
     def health(self) -> str:
         return "degraded" if hasattr(self, "breaker") and self.breaker.is_open else "ok"
+
+
+class FileContent(models.Model):
+    """The bytes of a package's file. Versions that have the same file share a row."""
+
+    sha256 = models.CharField(max_length=64, unique=True)
+    content = models.BinaryField()
+    versions = models.ManyToManyField(Version, related_name="file_contents")
+
+    def __str__(self) -> str:
+        return self.sha256

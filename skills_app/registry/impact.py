@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
@@ -18,6 +19,7 @@ from skills_app.messages import joined, msg
 from skills_app.metrics.gate_totals import RECENT_WINDOW
 from skills_app.models import Call, CallKind, CallPayload, Status, Version
 from skills_app.registry.dependencies import Dependency, dependents_of
+from skills_app.registry.package_review import FileChange, file_changes, package_changes
 from skills_app.schemas.diff import has_same_constraints
 from skills_app.schemas.differences import Difference, DifferenceKind
 from skills_app.schemas.redaction import MASK
@@ -54,12 +56,19 @@ class InputReplay:
 
 @dataclass
 class Impact:
+    version: Version
     against: Version | None
     changes: list[Difference] = field(default_factory=list)
     dependents: list[Dependency] = field(default_factory=list)
     # The name of each agent that called recently, with its number of calls.
     agents: list[tuple[str, int]] = field(default_factory=list)
     replay: InputReplay = field(default_factory=InputReplay)
+
+    @cached_property
+    def files(self) -> list[FileChange]:
+        """Returns the lines that differ in a package's files."""
+        manifest = self.version.manifest
+        return file_changes(self.against.manifest if self.against else None, manifest) if manifest.is_package else []
 
     @property
     def breaking(self) -> bool:
@@ -87,7 +96,8 @@ def baseline_version(version: Version) -> Version | None:
 def changes_of(toolsets: Collection[ToolsetEntry], version: Version, against: Version | None) -> list[Difference]:
     """Returns what a reviewer is told of a version, the most serious first."""
     in_manifest = diff_manifests(against.manifest, version.manifest) if against else []
-    changes = [*toolset_changes(toolsets, version, against), *in_manifest]
+    in_files = package_changes(against.manifest, version.manifest) if against and version.manifest.is_package else []
+    changes = [*toolset_changes(toolsets, version, against), *in_manifest, *in_files]
     return sorted(changes, key=lambda change: list(DifferenceKind).index(change.kind))
 
 
@@ -98,10 +108,11 @@ def impact_of(version: Version, against: Version | None, now: datetime) -> Impac
     calls: list[Any] = [call for call in latest if call.kind == CallKind.CALL and call.skill_version == number]
     agents = Counter(call.agent_name for call in calls if now - call.created_at < RECENT_WINDOW).most_common()
     changes = changes_of(current_snapshot().toolsets.values(), version, against)
-    if against is None:
-        return Impact(None, changes, dependents_of(version.skill), agents)
+    if against is None or version.manifest.is_package:
+        return Impact(version, against, changes, dependents_of(version.skill), agents)
     accepted = [call.id for call in calls if call.error_code not in ("VALIDATION_FAILED", "BAD_REQUEST")]
     return Impact(
+        version,
         against,
         changes,
         dependents_of(version.skill),

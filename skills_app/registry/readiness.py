@@ -54,6 +54,14 @@ _TITLES = {
     "suspect_wording": msg("Its descriptions give no orders and hide nothing"),
     "": msg("The rest of its manifest is sound"),
 }
+_PACKAGE_TITLES = {
+    "bad_frontmatter": msg("Its frontmatter follows the Agent Skills specification"),
+    "credential": msg("No key, token or password was found in it"),
+    "hidden_text": msg("No hidden text was found in it"),
+    "suspect_order": msg("No order to deceive the user was found in it"),
+    "unreadable_file": msg("Its scripts and texts can be read here"),
+    "": msg("The rest of its manifest is sound"),
+}
 
 
 @dataclass(frozen=True)
@@ -100,8 +108,10 @@ def checklist(version: Version) -> list[Check]:
     applies = dict.fromkeys(("bad_path", "bad_step_input"), bool(manifest.steps))
     applies |= {"unreachable": manifest.execution.is_probed, "bad_statement": manifest.execution.method == "sql"}
     applies |= {"unserved_queue": bool(settings.REDIS_URL), "bad_guarantee": bool(manifest.guarantees)}
-    for code, title in _TITLES.items():
-        own = [finding for finding in findings if (finding.code if finding.code in _TITLES else "") == code]
+    titles = _PACKAGE_TITLES if manifest.is_package else _TITLES
+    applies[""] = not manifest.is_package
+    for code, title in titles.items():
+        own = [finding for finding in findings if (finding.code if finding.code in titles else "") == code]
         if not own and not applies.get(code, True):
             continue
         untried = code == "unreachable" and version.probed_at is None
@@ -176,6 +186,8 @@ def _contract_findings(version: Version) -> Iterator[Finding]:
 
 
 def _timeout_findings(version: Version) -> Iterator[Finding]:
+    if version.manifest.is_package:
+        return
     totals = version_totals(version, version.status_period, recent=True)
     if totals.judged < _MIN_CALLS_FOR_A_P99 and (live := baseline_version(version)):
         totals = version_totals(live, 0, recent=True)

@@ -33,6 +33,8 @@ def next_command(version: Version) -> str:
         )
     if not (is_granted(Right.CALL, version.skill) or granted_toolsets_of(current_snapshot(), name)):
         return msg("Let an agent call it: skillward grant {name} ACCOUNT", name=name)
+    if version.manifest.is_package:
+        return msg("Fetch it with an agent's key: skillward pull DIR")
     example = shlex.quote(to_json(version.manifest.example_input()))
     return msg("Call it with an agent's key: skillward call {name} {example}", name=name, example=example)
 

@@ -5,6 +5,7 @@ from skills_app.runners.base import Job, Runner
 from skills_app.runners.http import HttpRunner
 from skills_app.runners.mcp.runner import McpRunner
 from skills_app.runners.mock import MockRunner
+from skills_app.runners.package import PackageRunner
 from skills_app.runners.python.runner import PythonRunner
 from skills_app.runners.sql.runner import SqlRunner
 from skills_app.runners.targets import DestinationAccess
@@ -16,6 +17,8 @@ def prepare_runner(manifest: Manifest, job: Job, access: DestinationAccess) -> R
     match manifest.execution.method:
         case "mock":
             return MockRunner(manifest, job)
+        case "package":
+            return PackageRunner(manifest, job)
         case "workflow":
             return WorkflowRunner(manifest, job)
         case "python":

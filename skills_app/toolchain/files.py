@@ -1,4 +1,4 @@
-"""Finds and loads manifests on an author's own disk."""
+"""Finds and loads manifests and packages on an author's own disk."""
 
 import codecs
 import contextlib
@@ -13,6 +13,9 @@ from skills_app.manifests.findings import Finding, ManifestError, Severity
 from skills_app.manifests.loading import LoadedManifest, load_manifest
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
+from skills_app.packages.archives import read_archive
+from skills_app.packages.folders import has_skill_file, members_of, read_package_folder
+from skills_app.packages.loading import load_package
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _SKIPPED = ("schemas", "node_modules")
@@ -44,9 +47,13 @@ class LocalManifest:
         return self.loaded.manifest if self.loaded else None
 
 
-def load_paths(paths: Iterable[Path], limits: Limits) -> list[LocalManifest]:
-    """Loads the given files and the manifests in the given folders, except files that a manifest uses as a schema."""
-    loaded = [_load(path, limits) for path in dict.fromkeys(_files_in(paths))]
+def load_paths(paths: Iterable[Path], limits: Limits, version: str | None = None) -> list[LocalManifest]:
+    """Loads the given files, and the manifests and packages in the given folders. `version` is for packages.
+
+    A file that a manifest uses as a schema is left out.
+    """
+    found = dict.fromkeys(_files_in(paths))
+    loaded = [_load_package(path, version) if is_package(path) else _load(path, limits) for path in found]
     schemas = {path.resolve() for local in loaded for path in local.schema_paths}
     return [local for local in loaded if local.path.resolve() not in schemas]
 
@@ -56,19 +63,29 @@ def file_stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, ...]]:
     stamps: dict[Path, tuple[int, ...]] = {}
     for path in _files_in(paths):
         with contextlib.suppress(OSError):
-            status = path.stat()
-            stamps[path] = status.st_ino, status.st_ctime_ns, status.st_size
+            for file in [path / member.path for member in members_of(path)] if path.is_dir() else [path]:
+                status = file.stat()
+                stamps[file] = status.st_ino, status.st_ctime_ns, status.st_size
     return stamps
+
+
+def is_package(found: Path) -> bool:
+    """Takes the path of a `LocalManifest`, which is a folder only if that holds SKILL.md."""
+    return found.is_dir() or found.suffix.lower() == ".zip"
 
 
 def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
     for path in paths:
         if not path.is_dir():
-            yield path
+            yield path.parent if has_skill_file([path.name]) and path.is_file() else path
             continue
         found: list[Path] = []
         for folder, folders, names in os.walk(path):
-            folders[:] = [name for name in folders if name not in _SKIPPED and not name.startswith(".")]
+            if has_skill_file(names):
+                folders.clear()
+                yield Path(folder)
+                continue
+            folders[:] = sorted(name for name in folders if name not in _SKIPPED and not name.startswith("."))
             found += (Path(folder, name) for name in names if not name.startswith("."))
         yield from sorted(
             file for file in found if file.suffix.lower() in _SUFFIXES and file.is_file() and not _is_catalog_list(file)
@@ -104,6 +121,27 @@ def _load(path: Path, limits: Limits) -> LocalManifest:
     except ManifestError as error:
         local.findings = error.findings
     except OSError as error:
-        cause = msg("The file cannot be read: {cause}.", cause=error.strerror)
-        local.findings = [Finding(Severity.ERROR, "missing_file", "", cause, msg("Check its path."), str(path))]
+        local.findings = [_unreadable(path, error)]
+    return local
+
+
+def _unreadable(path: Path, error: OSError) -> Finding:
+    cause = msg("The file cannot be read: {cause}.", cause=error.strerror)
+    return Finding(Severity.ERROR, "missing_file", "", cause, msg("Check its path."), str(error.filename or path))
+
+
+def _load_package(path: Path, version: str | None) -> LocalManifest:
+    local = LocalManifest(path)
+    try:
+        if path.is_dir():
+            local.loaded = load_package(read_package_folder(path), version, folder_name=path.name)
+        else:
+            with path.open("rb") as stream:
+                local.loaded = load_package(read_archive(stream), version)
+        findings = local.loaded.findings
+    except ManifestError as error:
+        findings = error.findings
+    except OSError as error:
+        return LocalManifest(path, findings=[_unreadable(path, error)])
+    local.findings = [each.inside(str(path)) for each in findings]
     return local

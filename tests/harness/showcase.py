@@ -14,6 +14,7 @@ from tests.harness.releasing import draft
 from tests.harness.tooling import Scripted, import_tools, tool
 from tests.harness.upstream import UpstreamReply, hang_up
 from tests.harness.workflows import flow, step
+from tests.packages.samples import drafted, package, published
 from tests.people.accounts import person_of
 from tests.people.oauth import Editor
 
@@ -40,6 +41,7 @@ class Showcase:
         self._failures()
         self._policies()
         self._imports()
+        self._packages()
         self._clients()
         self._connections()
         server.until_chained()
@@ -141,6 +143,14 @@ class Showcase:
         )
         with ProtectedServer(server) as protected:
             self.providers = [provider.name, protected.add().json()["name"]]
+
+    def _packages(self):
+        server, files = self.server, {f"{MARKUP}.md": f"{MARKUP}\u200b<!-- -->".encode(), "assets/café.png": None}
+        published(server, server.agent, package("package-1", files={"参考/目录.md": None}))
+        more = f"allowed-tools: {MARKUP}\n"
+        asked = drafted(server, package("package-1", "1.1.0", files, body=MARKUP, more=more))
+        server.author.do("POST", f"{asked.path}/review-request", {})
+        assert server.agent.request("GET", "/skills/package-1/files/SKILL.md").ok
 
     def _imports(self):
         described = {"description": _TEXTS["description"], "parameters": [parameter("city", required=True)]}

@@ -28,6 +28,7 @@ from tests.harness.releasing import draft, two_active
 from tests.harness.tooling import Scripted, call_tool, import_tools, release_import, text, tool
 from tests.harness.upstream import Held, UpstreamReply, hang_up
 from tests.harness.workflows import flow, writer
+from tests.packages.samples import new_name, package, published
 from tests.people.accounts import person_of
 from tests.people.directory import Directory, members, sources_in
 from tests.people.oauth import Editor
@@ -236,6 +237,14 @@ def a_toolset_and_its_grants(server, upstream):
         server.security.do("POST", "/toolsets/support/grants", holder)
     yield
     assert {agent.call(name).status_code for agent in agents for name in (named, tagged)} == {200}
+
+
+@stored_in("skills_app_filecontent")
+def a_package(server, upstream):
+    contents = package(name := new_name(), files={"empty": b"", "every byte": bytes(range(256)) * 40})
+    published(server, server.agent, contents)
+    yield
+    assert {path: server.agent.request("GET", f"/skills/{name}/files/{path}").content for path in contents} == contents
 
 
 @stored_in("skills_app_invalidation")

@@ -14,7 +14,7 @@ from tests.harness.pages import visit
 from tests.harness.tooling import call_tool
 from tests.harness.upstream import UpstreamReply
 
-PACKAGES = ROOT / "tests/packages"
+PYTHON_PATH = ROOT / "tests/runners/python_path"
 
 
 def python(function, **execution):
@@ -24,7 +24,7 @@ def python(function, **execution):
 def list_toys(server):
     server.deployment.set_variables(TOY_COLOUR="red", TOY_TOKEN="toy-token-value")
     variables = ("--env", "TOY_COLOUR", "--env", "TOY_TOKEN")
-    assert server.deployment.run("allow", "python:toy_skills", "--path", PACKAGES, *variables).returncode == 0
+    assert server.deployment.run("allow", "python:toy_skills", "--path", PYTHON_PATH, *variables).returncode == 0
     return server
 
 

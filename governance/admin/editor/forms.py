@@ -53,8 +53,9 @@ def revise_button(actor: Account, version: Version) -> dict[str, Any]:
 
 
 def new_skill_tabs() -> dict[str, str]:
-    typed = {tab: reverse("admin:skills_app_skill_do", args=[key]) for tab, key in (("form", "new"), ("yaml", "yaml"))}
-    return typed | {"file": reverse("admin:skills_app_skill_add")}
+    keys = {"form": "new", "yaml": "yaml", "package": "package"}
+    urls = {tab: reverse("admin:skills_app_skill_do", args=[key]) for tab, key in keys.items()}
+    return urls | {"file": reverse("admin:skills_app_skill_add")}
 
 
 def _load(text: str) -> LoadedManifest:

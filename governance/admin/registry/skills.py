@@ -13,10 +13,10 @@ from governance.admin.connect import curl_line
 from governance.admin.diagrams import planned_diagram
 from governance.admin.editor.forms import NewSkillForm, ReviseForm, YamlForm, revise_button
 from governance.admin.filters import MenuFilter
-from governance.admin.registry.upload import UploadForm
+from governance.admin.registry.upload import PackageForm, UploadForm, upload_button
 from governance.admin.releases.kill_switch import SwitchOffForm, SwitchOnForm
 from governance.templatetags.skillward import badge, current_versions
-from policies.models import Rule
+from policies.models import Account, Rule
 from skills_app.access.toolsets import granted_toolsets_of
 from skills_app.calls.runtime import current_snapshot
 from skills_app.inbox.failures import failing_skills
@@ -27,6 +27,7 @@ from skills_app.registry.breakage import broken_versions
 from skills_app.registry.dependencies import dependencies_of, dependents_of
 from skills_app.registry.guarantees import guarantee_counts
 from skills_app.registry.mismatches import CALLS_READ, commonest_mismatches
+from skills_app.registry.package_review import package_summary
 from skills_app.rights import grants_on
 
 _MAX_TAGS = 200
@@ -58,16 +59,22 @@ class _TagFilter(MenuFilter):
         return queryset.filter(pk__in=versions.values("skill"))
 
 
+def _new_version_button(actor: Account, version: Version) -> dict[str, Any] | None:
+    if version.manifest.is_package:
+        return upload_button(actor, version.skill)
+    return revise_button(actor, version) if ReviseForm.is_allowed(actor, version) else None
+
+
 @admin.register(Skill)
 class SkillAdmin(PageAdmin):
     row_template = "admin/skillward/registry/skill.html"
     empty_hint = _("An author registers a manifest here, or imports an API under Imports.")
-    list_display = ["name", "title", "versions_now", "tags", "state"]
-    list_filter = ["enabled", _StatusFilter, _TagFilter]
+    list_display = ["name", "title", "kind", "versions_now", "tags", "state"]
+    list_filter = ["kind", "enabled", _StatusFilter, _TagFilter]
     search_fields = ["name", "versions__title", "versions__description", "versions__tags__name"]
     add_form = UploadForm
     has_add_button = False
-    list_forms = {"new": NewSkillForm, "yaml": YamlForm}
+    list_forms = {"new": NewSkillForm, "yaml": YamlForm, "package": PackageForm}
     list_buttons = ("new",)
     forms = {"grant": GrantForm, "revoke": RevokeForm, "kill": SwitchOffForm, "revive": SwitchOnForm}
     buttons = ("grant", "kill", "revive")
@@ -114,9 +121,11 @@ class SkillAdmin(PageAdmin):
         needed = Skill.objects.in_bulk([need.name for need in needs], field_name="name")
         return {
             "version": version,
-            "revise": revise_button(actor, version) if ReviseForm.is_allowed(actor, version) else None,
+            "revise": _new_version_button(actor, version),
+            "package": package_summary(version.manifest) if version.manifest.is_package else None,
             "trouble": trouble_of(row, clock.now()),
             "diagram": planned_diagram(version),
+            "server_url": public_url(request),
             "curl": curl_line(public_url(request), version),
             "charts": Charts(request.GET.get("range", ""), clock.now(), row.name),
             "mismatches": commonest_mismatches(row),

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 from django import forms
@@ -13,8 +14,9 @@ from governance.admin.editor.forms import ReviseForm, YamlForm, revise_button
 from governance.admin.fields import reason_field
 from governance.admin.filters import value_filter
 from governance.admin.forms import ActionForm, Done
+from governance.admin.registry.packages import file_details
 from governance.admin.registry.try_it import TryForm
-from governance.admin.registry.upload import UploadForm
+from governance.admin.registry.upload import UploadForm, upload_button
 from governance.admin.releases import reviews, status_forms
 from governance.admin.releases.buttons import ADVANCING_FORMS, version_buttons
 from governance.downloads import manifest_download
@@ -97,6 +99,9 @@ _FORMS: dict[str, type[ActionForm]] = {
     "force": status_forms.ForceForm,
     "delete": DeleteForm,
 }
+# A package is changed by uploading its files again, and has no upstream.
+_NOT_FOR_PACKAGES = ("revise", "yaml", "try", "overrides", "checks", "open_breaker")
+_PACKAGE_FORMS = {name: form for name, form in _FORMS.items() if name not in _NOT_FOR_PACKAGES}
 
 
 @admin.register(Version)
@@ -112,14 +117,27 @@ class VersionAdmin(PageAdmin):
     buttons = tuple(name for name in _FORMS if name not in ("yaml", "checks", "open_breaker", "close_breaker"))
 
     def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(require_safe(self.manifest_file))
-        return [path("<str:pk>/manifest/", view, name="skills_app_version_manifest"), *super().get_urls()]
+        view = self.admin_site.admin_view
+        return [
+            path("<str:pk>/manifest/", view(require_safe(self.manifest_file)), name="skills_app_version_manifest"),
+            path("<str:pk>/file/", view(require_safe(self.file_page)), name="skills_app_version_file"),
+            *super().get_urls(),
+        ]
+
+    def file_page(self, request: HttpRequest, pk: str) -> HttpResponse:
+        row = self.find(request, pk)
+        return self.render(request, "admin/skillward/packages/file.html", row, **file_details(request, row))
+
+    def forms_for(self, row: Version) -> Mapping[str, type[ActionForm]]:
+        return _PACKAGE_FORMS if row.manifest.is_package else _FORMS
 
     def manifest_file(self, request: HttpRequest, pk: str) -> HttpResponse:
         return manifest_download(self.find(request, pk))
 
     def offered(self, actor: Account, row: Version) -> dict[str, dict[str, Any]]:
-        offered = version_buttons(_FORMS, actor, row)
+        offered = version_buttons(self.forms_for(row), actor, row)
+        if row.manifest.is_package:
+            return offered | ({"revise": button} if (button := upload_button(actor, row.skill)) else {})
         return offered | ({"revise": revise_button(actor, row)} if "revise" in offered else {})
 
     def state_of(self, row: Version) -> Any:

@@ -14,6 +14,7 @@ from skills_app.registry.dependents import compatibility_with_dependents
 from skills_app.registry.fallbacks import fallbacks_of
 from skills_app.registry.guarantees import guarantee_counts
 from skills_app.registry.impact import baseline_version, impact_of, newer_version
+from skills_app.registry.package_review import package_summary
 from skills_app.registry.reach import reach_of
 from skills_app.registry.readiness import Check, checklist, origins_reached
 from skills_app.releases.actions.reviews import request_review, review_version
@@ -34,6 +35,7 @@ def review_summary(version: Version) -> dict[str, Any]:
     now, newer = clock.now(), newer_version(version)
     return {
         "manifest": version.manifest,
+        "package": package_summary(version.manifest) if version.manifest.is_package else None,
         "next_step": next_step(version, now),
         "reviews": reviews_of(version),
         "gate_state": gate_state(version, now) if version.status == Status.STAGING else None,

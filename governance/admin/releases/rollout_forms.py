@@ -9,6 +9,7 @@ from governance.admin.fields import DurationField, NamesField, PercentField, acc
 from governance.admin.forms import ActionForm, Done
 from policies.models import Account
 from skills_app.access.grants import agents_that_may_call
+from skills_app.manifests.manifest import SkillKind
 from skills_app.models import Ramp, Rollout
 from skills_app.releases.actions.rollouts import update_rollout
 from skills_app.releases.actions.statuses import roll_back
@@ -168,6 +169,8 @@ class GateForm(RolloutForm):
 
     def prepare(self) -> None:
         self.initial = self.subject.gate.as_dict()
+        if self.subject.skill.kind == SkillKind.PACKAGE:
+            del self.fields["max_differing"]
 
     def perform(self) -> Done:
         self.update(reason=self.cleaned_data.pop("reason"), gate=self.cleaned_data)

@@ -12,8 +12,9 @@ from policies.models import Account
 from skills_app.errors import SkillwardError
 from skills_app.formats.tolerances import Tolerance
 from skills_app.infra.encryption import sign
+from skills_app.manifests.manifest import SkillKind
 from skills_app.messages import translated
-from skills_app.models import Call, Skill
+from skills_app.models import Call, Rollout, Skill
 from skills_app.releases.actions.examples import ExamplePlan, can_be_an_example, plan_example, save_example
 from skills_app.releases.actions.rollouts import tolerate_path
 from skills_app.rights import may_add_examples
@@ -36,6 +37,10 @@ class ShadowForm(RolloutForm):
     )
     unordered = NamesField(label=_("Lists whose order does not matter"), required=False)
     restart = forms.BooleanField(label=_("Forget the calls that were compared so far"), required=False)
+
+    @classmethod
+    def applies_to(cls, subject: Rollout) -> bool:
+        return subject.skill.kind != SkillKind.PACKAGE
 
     def prepare(self) -> None:
         self.initial = self.subject.shadow

@@ -32,6 +32,18 @@ def review_in_words(review: dict[str, Any]) -> str:
     return f"{review['reviewer']} ({review['role']}) {verb} it at {short_time(review['at'])}{comment}"
 
 
+def _package_fields(package: dict[str, Any]) -> dict[str, object]:
+    return {
+        "Files": [
+            f"{file['path']} ({file['size']:,} bytes{', not text' * file['binary']})" for file in package["files"]
+        ],
+        "Scripts": [file["path"] for file in package["files"] if file["script"]] or "none",
+        "Allowed tools": package["allowed_tools"] or "none",
+        "Named tools": [f"{name} in {path}" for name, path in package["tools"].items()] or "none",
+        "Named hosts": [f"{name} in {path}" for name, path in package["hosts"].items()] or "none",
+    }
+
+
 def version_fields(version: dict[str, Any]) -> dict[str, object]:
     """Returns what a version is and may do, by label."""
     manifest = version["manifest"]
@@ -39,6 +51,7 @@ def version_fields(version: dict[str, Any]) -> dict[str, object]:
     execution = {key: value for key, value in manifest.get("execution", {}).items() if key != "side_effects"}
     return {
         "Version": f"{version['name']}@{version['version']}",
+        "Kind": version["kind"],
         "Title": manifest.get("title"),
         "Description": manifest.get("description"),
         "Status": f"{status_of(version)} since {short_time(version['status_since'])}",
@@ -49,6 +62,7 @@ def version_fields(version: dict[str, Any]) -> dict[str, object]:
         "Execution": [
             f"{key}: {value if isinstance(value, str) else as_json(value)}" for key, value in execution.items()
         ],
+        **(_package_fields(version["package"]) if version["package"] else {}),
         "Overrides": [f"{key}: {value}" for key, value in version["overrides"].items()],
         "Side effects": ", ".join(version["side_effects"]),
         "Consents": ", ".join(version["consents"]),

@@ -13,6 +13,7 @@ from skills_app.client import Client
 from skills_app.messages import shorten
 
 _STATUSES = ("dev", "staging", "active", "deprecated", "inactive")
+_KINDS = ("tool", "resource", "prompt", "package")
 _MAX_TITLE_LENGTH = 50
 
 
@@ -20,6 +21,7 @@ _MAX_TITLE_LENGTH = 50
 @click.argument("text", default="")
 @click.option("--tag", "tags", multiple=True, help="Only skills with this tag. Repeat it for any of several.")
 @click.option("--status", type=click.Choice(_STATUSES), help="Only skills that have a version in this status.")
+@click.option("--kind", type=click.Choice(_KINDS), help="Only skills of this kind.")
 @click.option("--category", help="Only skills in this category.")
 @click.option("--tier", type=click.Choice(["foundation", "domain", "composite"]), help="Only skills of this tier.")
 @click.option("--user", default="", help="List what this key may call for this end user, instead of the catalog.")
@@ -45,10 +47,16 @@ def _list_catalog(client: Client, query: dict[str, str | None]) -> list[dict[str
     # The usual statuses always have a column, and a retired one only when it was asked for.
     statuses = list(dict.fromkeys(["active", "staging", "dev", query["status"] or "active"]))
     rows = [
-        (skill["name"], *(_versions_in(skill, status) for status in statuses), state_of(skill), _title(skill))
+        (
+            skill["name"],
+            *(_versions_in(skill, status) for status in statuses),
+            state_of(skill),
+            skill["kind"],
+            _title(skill),
+        )
         for skill in skills
     ]
-    show_table(("name", *statuses, "health", "title"), rows)
+    show_table(("name", *statuses, "health", "kind", "title"), rows)
     return skills
 
 
@@ -65,11 +73,15 @@ def _list_callable(client: Client, query: dict[str, str | None], text: str, user
     # The agents' own search ranks skills by relevance, so TEXT is matched here to mean the same for every key.
     skills = [
         skill
-        for skill in read_pages(client, "/skills", query, headers={"X-User-ID": user}, key="skills")
+        for kind in ([query["kind"]] if query["kind"] else _KINDS)
+        for skill in read_pages(client, "/skills", query | {"kind": kind}, headers={"X-User-ID": user}, key="skills")
         if any(text.casefold() in skill[field].casefold() for field in ("name", "title", "description"))
     ]
-    rows = [(skill["name"], skill["version"], skill["status"], skill["health"], _title(skill)) for skill in skills]
-    show_table(("name", "version", "status", "health", "title"), rows)
+    rows = [
+        (skill["name"], skill["version"], skill["status"], skill["health"], skill["kind"], _title(skill))
+        for skill in skills
+    ]
+    show_table(("name", "version", "status", "health", "kind", "title"), rows)
     return skills
 
 

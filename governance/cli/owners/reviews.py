@@ -88,22 +88,27 @@ def _show_for_review(version: dict[str, Any], diff: dict[str, Any]) -> None:
                     f"{each['name']}@{each['version']} needs {each['range']}" for each in diff["dependents"]
                 ],
                 "Called by": ", ".join(f"{agent} ({calls:,})" for agent, calls in diff["agents"].items()),
-                "Recent calls": diff["replay"]["message"],
+                "Recent calls": None if version["package"] else diff["replay"]["message"],
             }
         )
     else:
         for change in diff["changes"]:
             show(f"{change['kind']}: {change['message']}")
-        show("No other version is live, so all that it may do is new. The rest of its manifest:")
-        rest = version["manifest"] | version["manifest"]["contract"]
-        show_fields({key: as_json(value) for key, value in rest.items() if key not in _SHOWN_KEYS})
+        if not version["package"]:
+            show("No other version is live, so all that it may do is new. The rest of its manifest:")
+            rest = version["manifest"] | version["manifest"]["contract"]
+            show_fields({key: as_json(value) for key, value in rest.items() if key not in _SHOWN_KEYS})
+    for file in diff["files"]:
+        show(f"\n=== {file['path']} ({file['change']}{', not text' * file['binary']})")
+        for line in [*file["lines"], *["=== More of it differs than is shown here."] * file["cut"]]:
+            show(line.expandtabs(4))
     show("")
     if all(finding["severity"] != "blocker" for finding in version["findings"]):
         show("It has no blockers.")
     for finding in version["findings"]:
         show_finding(finding)
     skill = f"{version['name']}@{version['version']}"
-    tell(f"To read the whole manifest: skillward download {skill}")
+    tell(f"To read the whole {'package' if version['package'] else 'manifest'}: skillward download {skill}")
     if version["status"] in ("dev", "staging") and all(each["decision"] != "reject" for each in version["reviews"]):
         tell(f"Next: skillward review {skill} --digest {version['digest']} --approve, or --reject --comment WHY")
     else:

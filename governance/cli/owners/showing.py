@@ -46,6 +46,7 @@ def _show_skill(client: Client, skill: dict[str, Any]) -> None:
     show_fields(
         {
             "Skill": skill["name"],
+            "Kind": skill["kind"],
             "Title": skill["title"],
             "Description": skill["description"],
             "Tier": skill["tier"],
@@ -94,6 +95,7 @@ def _show_contract(contract: dict[str, Any]) -> None:
     show_fields(
         {
             "Version": f"{contract['name']}@{contract['version']}",
+            "Kind": contract["kind"],
             "Title": contract["title"],
             "Description": contract["description"],
             "Status": status_of(contract),
@@ -104,4 +106,6 @@ def _show_contract(contract: dict[str, Any]) -> None:
             "Output schema": as_json(contract["output_schema"]),
         }
     )
-    tell(f"Next: skillward call {contract['name']} JSON")
+    tell(
+        "Next: skillward pull DIR" if contract["kind"] == "package" else f"Next: skillward call {contract['name']} JSON"
+    )

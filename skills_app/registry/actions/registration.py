@@ -1,5 +1,6 @@
 """Registering and deleting versions."""
 
+import io
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -19,11 +20,14 @@ from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.editing import has_same_behaviour
 from skills_app.manifests.findings import ManifestError, Severity
 from skills_app.manifests.loading import LoadedManifest, load_manifest, uploaded_schemas
-from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.manifest import Manifest, SkillKind
 from skills_app.messages import msg
 from skills_app.models import Rollout, Skill, Tag, Version
 from skills_app.models.instances import insert_models
+from skills_app.packages.archives import read_archive
+from skills_app.packages.loading import load_package
 from skills_app.registry.actions.inheritance import refresh_callers
+from skills_app.registry.actions.package_files import delete_unused_contents, store_contents
 from skills_app.registry.dependencies import find_manifests
 from skills_app.rights import may_release, may_revise, require_developer, require_draft_editor, require_permission
 
@@ -37,6 +41,12 @@ class Registration:
 def register_version(*, actor: Account, file: SourceFile, schemas: dict[str, SourceFile]) -> Registration:
     require_permission(actor, RolePermission.REGISTER)
     return register_loaded(actor, load_manifest(file, uploaded_schemas(schemas), settings.LIMITS))
+
+
+def register_package(*, actor: Account, archive: bytes, number: str | None) -> Registration:
+    """With no `number`, the version is the one that SKILL.md gives."""
+    require_permission(actor, RolePermission.REGISTER)
+    return register_loaded(actor, load_package(read_archive(io.BytesIO(archive)), number))
 
 
 def register_loaded(
@@ -58,7 +68,7 @@ def register_each(
     skills = Skill.objects.in_bulk([loaded.manifest.name for loaded, _ in manifests], field_name="name")
     results: list[Registration | SkillwardError] = []
     accepted: list[tuple[Version, Manifest, Version | None]] = []
-    events = []
+    events, packages = [], []
     for loaded, base in manifests:
         manifest = loaded.manifest
         try:
@@ -73,9 +83,14 @@ def register_each(
             version.is_imported = is_imported or _keeps_imported_schema(version.skill, manifest)
             _set_content(version, loaded)
             accepted.append((version, manifest, base))
+            packages += [(version, loaded.contents)] if manifest.is_package else []
     if accepted:
         replaced = [version for version, _, _ in accepted if version.pk]
         _store(current, accepted, actor)
+        for version, contents in packages:
+            store_contents(version, contents)
+        if packages and replaced:
+            delete_unused_contents()
         current.record_each("version.registered", events, reason)
         for version in replaced:
             if version.health == "degraded":
@@ -117,6 +132,8 @@ def _version_for(actor: Actor, skill: Skill, loaded: LoadedManifest, base: Versi
     if version and version.left_dev:
         cause = msg("{version} has been released, so it can no longer change.", version=version)
         fix = msg("Raise the version number in the manifest and register it again.")
+        if manifest.is_package:
+            fix = msg("Raise metadata.version in SKILL.md, or give a higher version, and register it again.")
         raise SkillwardError(Code.VERSION_EXISTS, cause, fix)
     if version:
         require_draft_editor(actor, version)
@@ -204,6 +221,8 @@ def delete_version(*, actor: Actor, name: str, number: str) -> None:
             raise SkillwardError(Code.RELEASE_BLOCKED, cause, msg("Make it inactive instead."))
         current.record("version.deleted", version, before={"digest": version.digest})
         version.delete()
+        if skill.kind == SkillKind.PACKAGE:
+            delete_unused_contents()
         current.touch_skill(skill)
         refresh_callers(current, skill)
         if not skill.versions.exists():

@@ -18,8 +18,9 @@ from skills_app.formats.path_syntax import read_path
 from skills_app.formats.tolerances import WRITE_A_PATH
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.loading import LoadedManifest, load_manifest, uploaded_schemas
+from skills_app.manifests.manifest import SkillKind
 from skills_app.messages import msg, shorten
-from skills_app.models import Call, CallKind, Version
+from skills_app.models import Call, CallKind, Skill, Version
 from skills_app.registry.actions.registration import register_with_example
 from skills_app.registry.numbering import proposed_number
 from skills_app.releases.example_tolerance import untested_paths
@@ -40,7 +41,9 @@ class ExamplePlan(NamedTuple):
 
 
 def can_be_an_example(call: Call) -> bool:
-    return call.kind == CallKind.CALL and bool(call.ended_at and call.skill_version)
+    if call.kind != CallKind.CALL or not (call.ended_at and call.skill_version):
+        return False
+    return not Skill.objects.filter(name=call.skill_name, kind=SkillKind.PACKAGE).exists()
 
 
 def plan_example(*, actor: Account, call: Call, mask: Sequence[str] = ()) -> ExamplePlan:
@@ -48,6 +51,8 @@ def plan_example(*, actor: Account, call: Call, mask: Sequence[str] = ()) -> Exa
     require_permission(actor, RolePermission.READ_PAYLOADS)
     if not may_add_examples(actor, skill := find_skill(call.skill_name)):
         require_developer_or_owner(actor, skill)
+    if skill.kind == SkillKind.PACKAGE:
+        raise blocked(msg("A package has no examples."), msg("Choose another call."))
     payload = visible_payload(actor, call) if can_be_an_example(call) else None
     if not (payload and isinstance(payload["input"], dict) and payload["outcome"]) or payload["samples"]:
         cause = msg("Only a real call that has ended, and whose whole input is still kept, can be an example.")

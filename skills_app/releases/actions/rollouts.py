@@ -12,6 +12,7 @@ from skills_app.changes.refusals import blocked, invalid, stale
 from skills_app.changes.transaction import Change, change
 from skills_app.formats.tolerances import MAX_TOLERATED_PATHS, WRITE_A_PATH, Tolerance, tolerance_problem
 from skills_app.infra.rows import update_rows
+from skills_app.manifests.manifest import SkillKind
 from skills_app.messages import msg, shorten
 from skills_app.models import Rollout, ShadowSample, ShadowTotals, Skill, Status, Version
 from skills_app.releases.actions.transitions import set_ratio_by_hand, start_ramp, stop_ramp
@@ -91,6 +92,9 @@ def _check_tester_agents(rollout: Rollout, names: Collection[str]) -> None:
 
 def changed_settings(rollout: Rollout, given: dict[str, Any], *, replaces_gate: bool = False) -> list[SettingChange]:
     """Sets the given settings on the instance, for `store_settings` to save."""
+    needs_shadows = (given.get("shadow") or {}).get("ratio") or given.get("gate", {}).get("max_differing") is not None
+    if needs_shadows and rollout.skill.kind == SkillKind.PACKAGE:
+        raise invalid("shadow", msg("A package has no shadow traffic."), msg("Read the diff of its files instead."))
     changes = [
         _set_audience(rollout, given),
         _set_shadow(rollout, given.get("shadow", {})),
@@ -194,6 +198,8 @@ def set_overrides(*, actor: Actor, name: str, number: str, reason: str = "", **g
 def replace_overrides(current: Change, version: Version, overrides: dict[str, float], reason: str) -> None:
     require_permission(current.actor, RolePermission.RELEASE)
     require_owner(current.actor, version.skill)
+    if overrides and version.manifest.is_package:
+        raise invalid(next(iter(overrides)), msg("A package has no settings to override."), msg("Leave it out."))
     for key in overrides.keys() - version.overrides.keys() - {*overridable_settings(version)}:
         problem = msg("{key} has no effect on a workflow: each step has its own.", key=key)
         raise invalid(key, problem, msg("Override it on the step's skill."))

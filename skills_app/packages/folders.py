@@ -1,0 +1,34 @@
+"""Reads a package from a folder on an author's own disk."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from skills_app.limits import MAX_PACKAGE_BYTES
+from skills_app.packages.contents import SKILL_FILE, Contents, Member, is_ignored, read_members
+
+
+def has_skill_file(names: Iterable[str]) -> bool:
+    return any(name.lower() == SKILL_FILE.lower() for name in names)
+
+
+def read_package_folder(folder: Path) -> Contents:
+    return read_members(members_of(folder))
+
+
+def members_of(folder: Path, prefix: str = "") -> Iterator[Member]:
+    """Yields what the folder holds. A link to a folder is yielded, and not followed."""
+    for path in sorted(folder.iterdir()):
+        if is_ignored(path.name):
+            continue
+        if stat.S_ISDIR((status := path.lstat()).st_mode):
+            yield from members_of(path, f"{prefix}{path.name}/")
+        else:
+            yield Member(prefix + path.name, status.st_size, stat.S_ISREG(status.st_mode), partial(_read, path))
+
+
+def _read(path: Path) -> bytes:
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as stream:
+        return stream.read(MAX_PACKAGE_BYTES + 1)

@@ -1,0 +1,167 @@
+"""`skillward pull`, which follows each release and leaves a person's own work alone."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+import skills_ref
+
+from skills_app.client import Client
+from skills_app.stats.buckets import is_covered
+from tests.harness import free_port
+from tests.harness.clients import expect
+from tests.harness.commands import done, refused, skillward
+from tests.packages.samples import contents_of, drafted, new_name, package, published, write_folder
+
+_SECOND = {"scripts/run.sh": None, "scripts/run.sh/main.py": b"#!/usr/bin/env python\n", "参考/目录.md": b"2\r\n"}
+
+
+@pytest.fixture
+def agent(server):
+    return server.account("agent")
+
+
+@pytest.fixture
+def pull(server, agent, tmp_path):
+    def run(*options, folder=tmp_path, exits=0):
+        """Returns each package's outcome, with the files that were kept."""
+        result = server.cli(agent, "pull", folder, "--json", *options)
+        assert result.returncode == exits, result.stdout + result.stderr
+        return [(each["outcome"], *each["kept"]) for each in json.loads(result.stdout)["results"]]
+
+    return run
+
+
+@pytest.mark.both_modes
+def test_pull_follows_a_package_through_review_a_share_and_a_rollback(server, agent, pull, tmp_path):
+    name = new_name()
+    first, second = package(name), package(name, "1.1.0", _SECOND)
+    users = {is_covered(name, "1.1.0", f"user{n}", 0.2): f"user{n}" for n in range(100)}
+    inside, outside = users[True], users[False]
+
+    def check(**expected):
+        for role, user in {"inside": inside, "outside": outside, "tester": "tester"}.items():
+            if role in expected:
+                pull("--user", user, folder=tmp_path / user)
+                assert contents_of(tmp_path / user / name) == expected[role]
+                assert not expected[role] or skills_ref.validate(tmp_path / user / name) == []
+
+    older = drafted(server, first)
+    server.grant(name, agent)
+    older.approved().rollout(testers={"users": ["tester"]}, gate={"hold": "0s"})
+    expect(older.move(server.owner, "active"), 409, "RELEASE_BLOCKED")
+    check(tester=first, outside={})
+    expect(older.move(server.owner, "active", traffic_ratio=1), 200)
+    check(inside=first, outside=first)
+    assert [path for path in first if os.access(tmp_path / inside / name / path, os.X_OK)] == ["scripts/run.sh"]
+
+    newer = drafted(server, second)
+    check(tester=first)
+    newer.approved()
+    check(tester=second, inside=first)
+    expect(newer.move(server.owner, "active", traffic_ratio=0.2), 200)
+    check(inside=second, outside=first)
+    server.owner.do("POST", f"/skills/{name}/rollback", {"version": "1.1.0", "reason": "It misleads."})
+    check(inside=first, outside=first, tester=first)
+
+    server.owner.do("PATCH", f"/skills/{name}", {"enabled": False})
+    check(inside={})
+    assert not (tmp_path / inside / name).exists()
+    server.owner.do("PATCH", f"/skills/{name}", {"enabled": True})
+    check(inside=first)
+    server.admin.do("DELETE", f"/skills/{name}/grants", {"account": agent.name, "right": "call"})
+    check(inside={})
+
+
+def test_a_persons_own_files_and_edits_are_never_changed(server, agent, pull, tmp_path):
+    published(server, agent, first := package(name := new_name()))
+    write_folder(folder := tmp_path / name, first)
+    assert pull(exits=1) == [("skipped",)]
+    folder.rename(tmp_path / "mine")
+    assert pull() == [("written",)]
+
+    own = {"SKILL.md": b"edited", "参考/目录.md": b"edited", "notes.txt": b"mine", "new.md": b"mine"}
+    write_folder(folder, own)
+    (folder / "assets/café.png").unlink()
+    published(
+        server, agent, second := package(name, "1.1.0", {"参考/目录.md": None, "new.md": b"", "scripts/run.sh": b"2"})
+    )
+    assert pull(exits=1) == [("written", "参考/目录.md", "SKILL.md", "new.md")]
+    assert contents_of(folder) == second | own
+
+    server.owner.do("PATCH", f"/skills/{name}", {"enabled": False})
+    assert pull(exits=1) == [("removed", "SKILL.md", "参考/目录.md")]
+    assert (contents_of(folder), contents_of(tmp_path / "mine")) == (own, first)
+    for path in own.keys() - {"notes.txt"}:
+        (folder / path).unlink()
+    server.owner.do("PATCH", f"/skills/{name}", {"enabled": True})
+    assert (pull(), pull()) == ([("written",)], [("unchanged",)])
+    assert contents_of(folder) == second | {"notes.txt": b"mine"}
+
+
+def test_no_link_is_followed(server, agent, pull, tmp_path):
+    published(server, agent, package(name := new_name()))
+    pull(folder=(folder := tmp_path / "skills"))
+    (folder / name / "scripts").rename(elsewhere := tmp_path / "elsewhere")
+    (folder / name / "scripts").symlink_to(elsewhere)
+    before = contents_of(elsewhere)
+    published(server, agent, package(name, "1.1.0", {"scripts/run.sh": None, "scripts/new.sh": b""}))
+    assert pull(folder=folder, exits=1) == [("written", "scripts/run.sh", "scripts/new.sh")]
+    assert contents_of(elsewhere) == before
+
+
+def test_an_interrupted_pull_is_finished_by_the_next(server, agent, pull, tmp_path, monkeypatch):
+    published(server, agent, package(name := new_name()))
+    pull()
+    published(server, agent, package(name, "1.1.0", _SECOND))
+    replace = Path.replace
+
+    def interrupt(path, target):
+        if target.name == "SKILL.md":
+            raise KeyboardInterrupt
+        return replace(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", interrupt)
+        refused(server.cli(agent, "pull", tmp_path))
+    assert (tmp_path / name / "参考/目录.md").read_bytes() == b"2\r\n"
+    published(server, agent, third := package(name, "1.2.0"))
+    assert (pull(), contents_of(tmp_path / name)) == ([("written",)], third)
+
+
+def test_a_release_during_a_pull_gives_one_whole_version(server, agent, pull, tmp_path, monkeypatch):
+    published(server, agent, package(name := new_name()))
+    send, waiting = Client.send, [second := package(name, "1.1.0", _SECOND)]
+
+    def release_first(client, method, path, *rest):
+        if path.endswith("/archive") and waiting:
+            published(server, agent, waiting.pop())
+        return send(client, method, path, *rest)
+
+    monkeypatch.setattr(Client, "send", release_first)
+    assert (pull(), contents_of(tmp_path / name)) == ([("written",)], second)
+
+
+def test_a_package_of_512_files_is_one_call_and_only_a_denial_removes_it(server, agent, pull, tmp_path):
+    published(server, agent, contents := package(name := new_name(), files={f"f/{n}": b"x" for n in range(508)}))
+    server.rule(name, "rate_limit", limit={"per": "agent", "window": "9999d", "max": 2})
+    assert [pull(), pull(), pull()] == [[("written",)], [("unchanged",)], [("unchanged",)]]
+    assert pull(folder=tmp_path / "other") == [("written",)]
+    assert pull(exits=1) == [("failed",)]
+    for url, key in ((f"http://127.0.0.1:{free_port()}", agent.key), (server.url, "sw_wrong")):
+        refused(skillward("pull", tmp_path, env={"SKILLWARD_URL": url, "SKILLWARD_KEY": key}))
+    assert contents_of(tmp_path / name) == contents
+    server.rule(name, when='user.id == "ada"')
+    assert pull("--user", "ada") == [("removed",)]
+
+
+def test_a_download_that_needs_approval_is_asked_for_once(server, agent, pull, tmp_path):
+    published(server, agent, contents := package(name := new_name()))
+    server.rule(name, "require_approval")
+    assert [pull(exits=1), pull(exits=1)] == [[("held",)]] * 2
+    (held,) = server.security.get("/calls", skill=name)["results"]
+    server.security.do("POST", f"/calls/{held['id']}/decision", {"decision": "approve"})
+    assert agent.request("GET", f"/calls/{held['id']}?wait=60").status_code == 200
+    assert f"Written: {name}@1.0.0" in done(server.cli(agent, "pull", tmp_path))
+    assert (pull(), contents_of(tmp_path / name)) == ([("unchanged",)], contents)
