@@ -18,7 +18,7 @@ from skills_app.manifests.findings import Finding, ManifestError
 from skills_app.manifests.loading import LoadedManifest, load_document
 from skills_app.manifests.manifest import digest_of
 from skills_app.messages import listed, msg, nearest
-from skills_app.packages.contents import SKILL_FILE, Member, read_members
+from skills_app.packages.contents import SKILL_FILE, UnreadFile, read_members
 from skills_app.packages.loading import load_package
 from skills_app.schemas.redaction import Secrets
 from skills_app.schemas.violations import find_violations
@@ -150,7 +150,7 @@ class _Reader:
     def read_package(self, top: str, paths: list[str]) -> None:
         files = self._files
         members = (
-            Member(each.removeprefix(f"{top}/"), len(files[each]), True, partial(files.__getitem__, each))
+            UnreadFile(each.removeprefix(f"{top}/"), len(files[each]), True, partial(files.__getitem__, each))
             for each in paths
         )
         try:

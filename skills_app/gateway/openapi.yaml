@@ -11,6 +11,10 @@ paths:
         - $ref: "#/components/parameters/Consent"
         - {name: tags, in: query, description: Any of these comma-separated tags., schema: {type: string}}
         - {name: toolset, in: query, description: Only this toolset's members., schema: {type: string}}
+        - name: kind
+          in: query
+          description: With `package`, `as` can only be `cards`.
+          schema: {type: string, enum: [tool, resource, prompt, package], default: tool}
         - {name: category, in: query, schema: {type: string}}
         - {name: tier, in: query, schema: {type: string, enum: [foundation, domain, composite]}}
         - {name: status, in: query, schema: {type: string, enum: [staging, active]}}
@@ -43,11 +47,14 @@ paths:
         default: {$ref: "#/components/responses/Failed"}
     post:
       operationId: register_manifest
-      summary: Register a manifest as a dev version, exactly as POST /api/v1/skills does
+      summary: Register a manifest or a package as a dev version, exactly as POST /api/v1/skills does
       tags: [skills]
       security: [{key: []}]
+      parameters:
+        - {name: version, in: query, description: "A package's. By default, metadata.version.", schema: {type: string, minLength: 1, maxLength: 200}}
       requestBody:
         content:
+          application/zip: {schema: {type: string, format: binary}}
           application/yaml: {schema: {type: string}}
           application/json: {schema: {type: object}}
           multipart/form-data: {schema: {$ref: "#/components/schemas/UploadRequest"}}
@@ -122,6 +129,73 @@ paths:
       - $ref: "#/components/parameters/Consent"
     get: {operationId: read_contract, summary: Read one version's contract, <<: *contract}
     post: {operationId: call_version, summary: Call one version, <<: *call}
+  /skills/{name}/files:
+    parameters: &package
+      - $ref: "#/components/parameters/Name"
+      - $ref: "#/components/parameters/User"
+      - $ref: "#/components/parameters/UserToken"
+      - $ref: "#/components/parameters/Consent"
+      - {name: version, in: query, description: "By default, the one that this user is routed to.", schema: {type: string}}
+    get:
+      operationId: list_package_files
+      summary: List a package's files
+      tags: [agents]
+      security: [{key: []}]
+      responses:
+        "200":
+          description: The version, with each of its files.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [name, version, digest, frontmatter, files]
+                properties:
+                  name: {type: string}
+                  version: {type: string}
+                  digest: {type: string}
+                  frontmatter: {type: object}
+                  files:
+                    type: array
+                    items:
+                      type: object
+                      required: [path, sha256, size, executable]
+                      properties: {path: {type: string}, sha256: {type: string}, size: {type: integer}, executable: {type: boolean}}
+        default: {$ref: "#/components/responses/Failed"}
+  /skills/{name}/files/{path}:
+    parameters: *package
+    get:
+      operationId: read_package_file
+      summary: Download one file of a package. It is checked and recorded as a call
+      tags: [agents]
+      security: [{key: []}]
+      parameters:
+        - {name: path, in: path, required: true, description: It may have slashes., schema: {type: string}}
+      responses:
+        "200":
+          description: The file's bytes.
+          headers: &download {ETag: {schema: {type: string}}, X-Skill-Version: {schema: {type: string}}, X-Call-ID: {schema: {type: string}}}
+          content: {"*/*": {schema: {type: string, format: binary}}}
+        "202": &held
+          description: The call has not ended. Once it has, repeat the request with the same Idempotency-Key.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Reply"}}}
+        default: {$ref: "#/components/responses/Failed"}
+  /skills/{name}/archive:
+    parameters: *package
+    get:
+      operationId: read_package_archive
+      summary: Download a whole package, as one call
+      tags: [agents]
+      security: [{key: []}]
+      parameters:
+        - {name: If-None-Match, in: header, description: "The digest of the version that is known, in quotes.", schema: {type: string}}
+      responses:
+        "200":
+          description: The files, in a folder that has the package's name.
+          headers: *download
+          content: {application/zip: {schema: {type: string, format: binary}}}
+        "202": *held
+        "304": {description: "That is still this user's version, and they may still read it."}
+        default: {$ref: "#/components/responses/Failed"}
   /calls/{id}:
     get:
       operationId: collect_call
@@ -357,6 +431,9 @@ components:
       required: [name, version, status, title, tags, card, input_schema, side_effects, consents]
       properties:
         name: {type: string}
+        kind: {type: string, enum: [tool, resource, prompt, package]}
+        uri: {type: string, description: A resource's URI or URI template.}
+        mime_type: {type: string, description: A resource's media type. It may be empty.}
         version: {type: string}
         status: {type: string}
         forced: {type: boolean}

@@ -10,7 +10,7 @@ from typing import IO
 
 from skills_app.manifests.findings import ManifestError
 from skills_app.messages import msg
-from skills_app.packages.contents import Contents, Member, is_executable, read_members, refusal
+from skills_app.packages.contents import Contents, UnreadFile, is_executable, read_members, refusal
 
 MEDIA_TYPE = "application/zip"
 _UTF8_FLAG = 0x800
@@ -23,7 +23,7 @@ def read_archive(stream: IO[bytes]) -> Contents:
             name_of = _name_reader(archive.infolist())
             named = ((name_of(each), each) for each in archive.infolist())
             return read_members(
-                Member(name, each.file_size, _is_regular(each), partial(_read, archive, each))
+                UnreadFile(name, each.file_size, _is_regular(each), partial(_read, archive, each))
                 for name, each in named
                 if not (name.endswith(("/", "\\")) or stat.S_ISDIR(each.external_attr >> 16))
             )

@@ -22,7 +22,7 @@ def check_files(contents: Contents) -> list[Finding]:
     for path, content in contents.items():
         for finding in dict.fromkeys(check_file(path, content)):
             by_code.setdefault(finding.code, {}).setdefault(path, []).append(finding)
-    findings = []
+    findings: list[Finding] = []
     for code, by_path in by_code.items():
         findings += (each for found in islice(by_path.values(), _MAX_FILES_PER_CODE) for each in found)
         if rest := [each for found in list(by_path.values())[_MAX_FILES_PER_CODE:] for each in found]:
@@ -58,7 +58,9 @@ def check_file(path: str, content: bytes) -> Iterator[Finding]:
     for start, _ in islice(credentials(encoded), _MAX_PER_CHECK):
         fix = msg("Every user gets a copy. If it is real, revoke it, and read it from a variable.")
         yield advice("credential", line_at(start), msg("This looks like a key, a token or a password."), fix)
-    hidden = {line_at(start): msg("hidden text") for start, _ in islice(hidden_texts(encoded), _MAX_PER_CHECK)}
+    hidden: dict[int, str] = {
+        line_at(start): msg("hidden text") for start, _ in islice(hidden_texts(encoded), _MAX_PER_CHECK)
+    }
     if path.lower().endswith(_MARKDOWN) and (offset := encoded.find(b"<!--")) >= 0:
         hidden[line_at(offset)] = msg("an HTML comment")
     if found := first_hidden_character(text):

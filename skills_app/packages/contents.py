@@ -25,7 +25,7 @@ Contents = dict[str, bytes]
 
 
 @dataclass(frozen=True)
-class Member:
+class UnreadFile:
     """A file of a folder or an archive, which has not been read yet."""
 
     path: str
@@ -70,9 +70,9 @@ def _check_name(path: str) -> None:
         raise refusal("bad_file", cause, fix)
 
 
-def read_members(members: Iterable[Member]) -> Contents:
+def read_members(members: Iterable[UnreadFile]) -> Contents:
     """Returns the files in the order of their paths. It reads none until all have passed the checks."""
-    kept, size = list[tuple[str, Member]](), 0
+    kept, size = list[tuple[str, UnreadFile]](), 0
     for member in members:
         if any(map(is_ignored, (path := checked_path(member.path)).split("/"))):
             continue

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from skills_app.limits import MAX_PACKAGE_BYTES
-from skills_app.packages.contents import SKILL_FILE, Contents, Member, is_ignored, read_members
+from skills_app.packages.contents import SKILL_FILE, Contents, UnreadFile, is_ignored, read_members
 
 
 def has_skill_file(names: Iterable[str]) -> bool:
@@ -18,7 +18,7 @@ def read_package_folder(folder: Path) -> Contents:
     return read_members(members_of(folder))
 
 
-def members_of(folder: Path, prefix: str = "") -> Iterator[Member]:
+def members_of(folder: Path, prefix: str = "") -> Iterator[UnreadFile]:
     """Yields what the folder holds. A link to a folder is yielded, and not followed."""
     for path in sorted(folder.iterdir()):
         if is_ignored(path.name):
@@ -26,7 +26,7 @@ def members_of(folder: Path, prefix: str = "") -> Iterator[Member]:
         if stat.S_ISDIR((status := path.lstat()).st_mode):
             yield from members_of(path, f"{prefix}{path.name}/")
         else:
-            yield Member(prefix + path.name, status.st_size, stat.S_ISREG(status.st_mode), partial(_read, path))
+            yield UnreadFile(prefix + path.name, status.st_size, stat.S_ISREG(status.st_mode), partial(_read, path))
 
 
 def _read(path: Path) -> bytes:

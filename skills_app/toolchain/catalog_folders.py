@@ -53,7 +53,7 @@ def _package_files(folder: Path, path: str, is_stored: Callable[[Manifest], bool
 
 
 def read_files(folder: Path, max_bytes: int, is_stored: Callable[[Manifest], bool]) -> dict[str, bytes]:
-    files, room = {}, max_bytes
+    files, room = dict[str, bytes](), max_bytes
     for path in paths_in(folder):
         if (folder / path).is_dir():
             added = _package_files(folder, path, is_stored)

@@ -27,7 +27,7 @@ class PulledPackage(msgspec.Struct):
     files: dict[str, list[str]] = {}
 
 
-class _State(msgspec.Struct):
+class _PulledState(msgspec.Struct):
     packages: dict[str, PulledPackage] = {}
     # The Idempotency-Key of each download that waits for approval.
     held: dict[str, str] = {}
@@ -51,7 +51,7 @@ class PulledFolder:
         self._folder, self._state_file = folder, folder / _STATE_FOLDER / "pulled.json"
         self._saved = self._state_file.read_bytes() if self._state_file.exists() else b"{}"
         try:
-            self._state = msgspec.json.decode(self._saved, type=_State)
+            self._state = msgspec.json.decode(self._saved, type=_PulledState)
         except msgspec.DecodeError:
             cause = msg("{path} is damaged, so it is not known which files were pulled.", path=self._state_file)
             fix = msg("Delete it and the folders of the pulled packages, then pull again.")

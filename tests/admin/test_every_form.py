@@ -9,6 +9,7 @@ import pytest
 from tests.access.actions import ACTIONS, TICKED
 from tests.access.scenes import CHANNEL, SECTIONS, Cast, Scene
 from tests.harness.pages import text_of
+from tests.packages.samples import new_name, package, zipped
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +42,7 @@ FORMS |= {
     "rule/do/no-write-after-personal-data": ("dev", _RULE),
     "skill/do/new": ("unsaved_channel", _SKILL),
     "skill/do/yaml": ("typed_skill", {"text": "{yaml}", "step": "save"}),
+    "skill/do/package": ("nothing", {"version": "2.0.0"}),
     "version/revise": ("active", {"title": "Another title", "step": "save"}),
     "version/yaml": ("typed_version", {"text": "{yaml}", "step": "save"}),
     "version/try": ("active", {"user": "{id}"}),
@@ -80,7 +82,8 @@ class OpenForm:
         self.entries = {key: value for key, value in entries.items() if key in self.form.inputs.keys()}  # noqa: SIM118
         self.values |= self.entries
         uploads = self.form.xpath(".//input[@type='file']/@name")[:1]
-        self.files = dict.fromkeys(uploads, ("upload.json", json.dumps(scene.manifest)))
+        content = zipped(package(new_name())) if uploads == ["archive"] else json.dumps(scene.manifest)
+        self.files = dict.fromkeys(uploads, ("upload.json", content))
 
     def read(self, response):
         def posts_here(form):

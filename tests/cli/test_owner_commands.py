@@ -46,7 +46,7 @@ def test_list_reads_every_page_and_filters_the_same_for_an_agent(server, monkeyp
     for account in (server.owner, agent):
         assert listed(account, "--tag", tag, "--tag", other, "parcels") == [second]
         assert listed(account, "--tag", tag, "快递") == [first]
-    assert re.search(rf"{first} +1.0.0 +- +- +ok +查快递\n", stdout_of(server.cli(server.owner, "list", tag)))
+    assert re.search(rf"{first} +1.0.0 +- +- +ok +tool +查快递\n", stdout_of(server.cli(server.owner, "list", tag)))
     assert as_json(server, agent, "show", first)["input_schema"] == {"type": "object"}
 
 

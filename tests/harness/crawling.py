@@ -17,8 +17,8 @@ def crawlable_showcase(server, upstream):
     showcase = Showcase(server, upstream)
     showcase.channel = slack
     rows = [admin.row("skills_app/version", version.name, str(version)) for version in showcase.versions]
-    rows += [admin.row("skills_app/rollout", name) for name in ("weather_1", "ramping_1", "mcp_1_tool_1")]
-    skills = ("weather_1", "flow_1", "refusing_1", "stopped_1", "loose_1", "failing_1", "broken_1")
+    rows += [admin.row("skills_app/rollout", name) for name in ("weather_1", "ramping_1", "mcp_1_tool_1", "package-1")]
+    skills = ("weather_1", "flow_1", "refusing_1", "stopped_1", "loose_1", "failing_1", "broken_1", "package-1")
     rows += [admin.row("skills_app/skill", name) for name in skills]
     rows += [admin.row("policies/rule", name) for name in (showcase.rule, showcase.observing, *showcase.result_rules)]
     rows.append(admin.row("policies/detector", "kind_1"))

@@ -146,10 +146,11 @@ class Showcase:
 
     def _packages(self):
         server, files = self.server, {f"{MARKUP}.md": f"{MARKUP}\u200b<!-- -->".encode(), "assets/café.png": None}
-        published(server, server.agent, package("package-1", files={"参考/目录.md": None}))
+        first = published(server, server.agent, package("package-1", files={"参考/目录.md": None}))
         more = f"allowed-tools: {MARKUP}\n"
         asked = drafted(server, package("package-1", "1.1.0", files, body=MARKUP, more=more))
         server.author.do("POST", f"{asked.path}/review-request", {})
+        self.versions += [first, asked]
         assert server.agent.request("GET", "/skills/package-1/files/SKILL.md").ok
 
     def _imports(self):
