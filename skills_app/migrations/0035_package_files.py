@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("skills_app", "0033_skill_kind"),
+        ("skills_app", "0034_import_kinds"),
     ]
 
     operations = [
