@@ -149,15 +149,11 @@ class UriTemplate:
 
         A server may ignore case, encoding, repeated slashes and unknown parameters, so these are ignored here too.
         """
-        path, parameters = _split(_encoded(uri))
-        if self.fixed_path is not None:
-            is_covered = self.fixed_path == path_key(uri)
-        else:
-            # Some servers decode a slash before they match, and others after.
-            spellings = path, re.sub("%2F|%5C", "%00", path)
-            is_covered = any(self._path_pattern.fullmatch(_folded(each)) for each in spellings)
+        key, paths, parameters = _as_compared(uri)
+        if not (any(map(self._path_pattern.fullmatch, paths)) if self.fixed_path is None else self.fixed_path == key):
+            return None
         own = {each for each in _split(_EXPRESSION.sub(_placeholder, self.text))[1] if "{" not in each}
-        if not (is_covered and own <= parameters):
+        if not own <= parameters:
             return None
         literal = re.sub("/+", "/", "".join(part for part in self._path if isinstance(part, str))).rstrip("/")
         in_path = [part for part in self._path if isinstance(part, Variable)]
@@ -175,6 +171,15 @@ def path_key(uri: str) -> str:
 
 def has_dot_segment(uri: str) -> bool:
     return not {".", ".."}.isdisjoint(re.split("[/:]", path_key(uri)))
+
+
+@lru_cache(maxsize=1)
+def _as_compared(uri: str) -> tuple[str, set[bytes], set[str]]:
+    """Returns the URI's key, its folded paths and its parameters. It is cached, since each template asks in turn."""
+    path, parameters = _split(_encoded(uri))
+    # Some servers decode a slash before they match, and others after.
+    paths = {_folded(each).encode() for each in (path, re.sub("%2F|%5C", "%00", path))}
+    return path_key(uri), paths, parameters
 
 
 def _placeholder(expression: re.Match[str]) -> str:

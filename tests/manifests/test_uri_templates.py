@@ -74,6 +74,7 @@ def test_values_that_would_name_another_resource_are_refused(template, values, c
         ("f:///hr/pay.csv", "f:///{+path}{?rev}", "f:///hr/pay.csv?rev=1"),
         ("f:///hr/{name}", "f:///{a}/{b}", "f:///hr/x%2Fy%3F"),
         ("f:///hr/{name}", "f:///{name}", "f:///hr%2Fx"),
+        ("f:///人事/{name}", "f:///{+path}", "f:///%E4%BA%BA%E4%BA%8B/工资"),
         ("f:///{name}", "f:///{+path}", "f:///a"),
         ("s://all?q=pay", "s://all{?q,n}", "s://all?n=1&q=pay"),
         ("s://all", "s://all{?q}", "s://all"),
