@@ -18,6 +18,17 @@ async def cancel(runtime: Runtime, call_id: UUID) -> StoredCall:
     return stored
 
 
+async def withdraw(runtime: Runtime, call_id: UUID) -> None:
+    """Cancels the call if it has not started. If it is running on an MCP server, has its worker cancel it there."""
+    if not (await cancel(runtime, call_id)).call.ended_at:
+        await runtime.updates.cancel(str(call_id))
+
+
+def cancelled_while_running() -> SkillwardError:
+    cause = msg("The call was cancelled while it was running.")
+    return SkillwardError(Code.CANCELLED, cause, msg("Call again if it is still wanted."))
+
+
 def cancel_if_unstarted(call_id: UUID, reason: SkillwardError | None = None) -> StoredCall:
     call = read_calls([call_id])[call_id].call
     call.note("cancel", "ok")

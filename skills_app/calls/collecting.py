@@ -22,7 +22,7 @@ from skills_app.messages import msg
 _NEVER_WITHHELD = (Code.OUTCOME_UNKNOWN, Code.RESULT_EXPIRED, Code.RESULT_WITHHELD)
 
 
-def _as_id(text: str) -> UUID:
+def as_call_id(text: str) -> UUID:
     """Parses a call's id. Text that is not a UUID gives an id that no call has."""
     try:
         return UUID(text)
@@ -31,7 +31,7 @@ def _as_id(text: str) -> UUID:
 
 
 async def own_call(runtime: Runtime, identity: Identity, user_id: str, call_id: str) -> StoredCall:
-    stored = await runtime.waiters.read(_as_id(call_id))
+    stored = await runtime.waiters.read(as_call_id(call_id))
     if stored is None and await runtime.database.run(may_be_archived, call_id) is not None:
         cause = msg("The calls of that time have been archived, and their results are no longer kept.")
         suggestion = msg("Make a new call only if it is safe for the work to be done again.")
@@ -45,7 +45,7 @@ async def own_call(runtime: Runtime, identity: Identity, user_id: str, call_id: 
 
 
 async def collect(runtime: Runtime, identity: Identity, user_id: str, call_id: str, seconds: float) -> CallResponse:
-    with runtime.waiters.expecting(_as_id(call_id), seconds) as ended:
+    with runtime.waiters.expecting(as_call_id(call_id), seconds) as ended:
         stored = await own_call(runtime, identity, user_id, call_id)
         if stored.outcome is not None or not seconds:
             return CallResponse(await stored_reply(runtime, identity, stored))

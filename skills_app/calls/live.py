@@ -1,7 +1,7 @@
 """A call in memory, and the reply that it gives."""
 
 import time
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from uuid import UUID
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
-from skills_app.errors import SkillwardError
+from skills_app.errors import Code, SkillwardError
 from skills_app.formats.content_blocks import ReplyWithBlocks
 from skills_app.formats.durations import parse_duration
 from skills_app.infra import clock
@@ -27,6 +27,7 @@ from skills_app.runners.base import MustWaitError, StepOutput
 Outcome = dict[str, Any]
 # The `kind` of a shadow and of its steps. It is no `CallKind`, since such a call is never stored.
 SHADOW = "shadow"
+CLIENT_FEATURES = "client_features"
 
 
 def timestamp(moment: datetime) -> str:
@@ -124,6 +125,8 @@ class LiveCall(Struct, kw_only=True, dict=True):
     trace: str = ""
     input_hash: str = ""
     outcome_hash: str = ""
+    # How long the call has waited for its user's answers. With no annotation it is no field, and so no column.
+    answering_ms = 0
 
     @cached_property
     def id_text(self) -> str:
@@ -147,6 +150,16 @@ class LiveCall(Struct, kw_only=True, dict=True):
         return (
             max(self.released_at, self.created_at + timedelta(milliseconds=starts[-1])) if starts else self.released_at
         )
+
+    @property
+    def client_features(self) -> Sequence[str]:
+        """Returns what the caller's MCP client can do. The first stage keeps that, so other calls store nothing."""
+        return self.audit_trail[0].get(CLIENT_FEATURES, ()) if self.audit_trail else ()
+
+    @property
+    def was_stopped(self) -> bool:
+        """Returns whether this is a write that was cancelled, or lost its right to run, after it had been sent."""
+        return self.error_code == Code.OUTCOME_UNKNOWN and self.status_code == Code.CANCELLED.status
 
     @property
     def has_run_or_tried(self) -> bool:
@@ -176,7 +189,7 @@ class LiveCall(Struct, kw_only=True, dict=True):
         self.duration_ms = self._elapsed_ms(self.ended_at)
 
     def _elapsed_ms(self, until: datetime) -> int:
-        return max(round((until - self.released_at).total_seconds() * 1000), 0)
+        return max(round((until - self.released_at).total_seconds() * 1000) - self.answering_ms, 0)
 
     def context(self) -> dict[str, Any]:
         return {

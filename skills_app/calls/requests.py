@@ -39,7 +39,7 @@ class CallRequest:
     respond_async: bool = False
     idempotency_key: str = ""
     trace: Trace | None = None
-    wait_seconds: int | None = None
+    wait_seconds: float | None = None
     # The size budget that the caller asks for.
     max_chars: int | None = None
     # For clients that cannot send an Idempotency-Key: a write joins an identical, unfinished call in its context.

@@ -15,6 +15,12 @@ async def translate(rows: RowCache, user_id: str, outcome: Outcome) -> Outcome:
     return outcome
 
 
+async def in_users_language(rows: RowCache, user_id: str, text: str) -> str:
+    with contextlib.suppress(*DATABASE_UNAVAILABLE):
+        return translated(text, language_of((await rows.get(PROFILES, user_id))["language"])) if user_id else text
+    return text
+
+
 def translate_sync(user_id: str, outcome: Outcome) -> Outcome:
     return _in_language(outcome, read_profile(user_id)["language"]) if outcome["error"] and user_id else outcome
 

@@ -20,14 +20,18 @@ CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 IMPLEMENTATION = {"name": "skillward", "version": version("skillward")}
 SKILLS_EXTENSION = "io.modelcontextprotocol/skills"
 SKILL_SCHEME = "skill://"
+TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002
 HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
 UNSUPPORTED_REVISION = -32022
+URL_ELICITATION_REQUIRED = -32042
 
 FIND_TOOL, CALL_TOOL, RESULT_TOOL = BUILT_IN_TOOLS = "skillward_find", "skillward_call", "skillward_result"
 # The endpoint of an MCP server that workers start as a process. It is also the name of the destination.
@@ -73,10 +77,11 @@ def is_content_block(block: Any) -> bool:
     return kind in _TEXT_FIELDS and all(isinstance(block.get(name), str) for name in _TEXT_FIELDS[kind])
 
 
-def reply_to_server(request: dict[str, Any]) -> dict[str, Any]:
-    """Returns the reply to a request from a server. The client declares no capabilities, so only ping is allowed."""
+def reply_to_server(request: RpcMessage, answer: dict[str, Any] | None = None) -> RpcMessage:
+    """Returns the reply to a request from a server. Without a client's `answer`, only a ping succeeds."""
+    result = {} if request["method"] == "ping" else answer
     refused = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
-    return {"jsonrpc": "2.0", "id": request["id"], **({"result": {}} if request["method"] == "ping" else refused)}
+    return {"jsonrpc": "2.0", "id": request["id"], **(refused if result is None else {"result": result})}
 
 
 def cancellation(request_id: str | int) -> RpcMessage:

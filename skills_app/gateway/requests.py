@@ -13,7 +13,7 @@ from urllib.parse import unquote_to_bytes
 from django.conf import settings
 from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.types import Scope
+from starlette.types import Scope, Send
 
 from policies.keys import bearer_key
 from skills_app.calls.checks.identity import Identity
@@ -57,6 +57,11 @@ class AgentRequest(Request):
     @cached_property
     def headers(self) -> Headers:
         return _IndexedHeaders(self.scope)
+
+
+def send_of(request: Request) -> Send:
+    """Returns the ASGI `send` that the request was made with, for a response that begins before its handler ends."""
+    return request._send
 
 
 def read_key(request: Request) -> str:

@@ -10,7 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from django.conf import settings
 
@@ -21,7 +21,6 @@ from skills_app.infra.sessions import SHADOW_SESSION, for_shadows
 # This is long because a launcher such as npx may have to download the server first.
 _SECONDS_TO_OPEN = 120
 
-OnProgress = Callable[[], None]
 # Awaited just before a request is sent. It raises if the request must not be sent.
 SendCheck = Callable[[], Awaitable[None]]
 
@@ -30,9 +29,25 @@ class NoFreeChannelError(Exception):
     """A server has as many channels as it may, and all of them stayed busy. The message is the server's name."""
 
 
+class RequestHandler(Protocol):
+    """Takes what a server sends while it works on a request."""
+
+    @property
+    def is_stopped(self) -> bool:
+        """Returns whether the request is being given up for a reason of the caller's, and not for a timeout."""
+
+    def on_progress(self, params: dict[str, Any]) -> None: ...
+
+    async def answer(self, question: RpcMessage) -> dict[str, Any] | None:
+        """Returns the result of the server's own request, or None if there is none."""
+
+
 class PendingRequest(NamedTuple):
     message: RpcMessage
-    on_progress: OnProgress | None
+    handler: RequestHandler | None
+    may_ask: bool
+    # The tasks that are answering the server's questions.
+    answering: list[asyncio.Task[None]]
     # An error is set as the result, since asyncio would log an exception that nobody was waiting for.
     outcome: asyncio.Future[RpcMessage | Exception]
 
@@ -74,13 +89,16 @@ class McpChannel(ABC):
         message: RpcMessage,
         headers: dict[str, str] | None = None,
         check: SendCheck | None = None,
-        on_progress: OnProgress | None = None,
+        handler: RequestHandler | None = None,
+        may_ask: bool = False,
     ) -> RpcMessage:
+        """Only a channel that has one user may set `may_ask`, since a question does not name its request."""
         await asyncio.shield(self._opened)
         if self._finished.is_set():
             raise self._closed_error(message, was_sent=False)
         number, sent_at = next(self._ids), time.monotonic()
-        self._pending[number] = PendingRequest(message, on_progress, asyncio.get_running_loop().create_future())
+        future = asyncio.get_running_loop().create_future()
+        self._pending[number] = PendingRequest(message, handler, may_ask, [], future)
         try:
             await self.send(message | {"id": number}, headers or {}, check)
             outcome = await self._pending[number].outcome
@@ -88,11 +106,12 @@ class McpChannel(ABC):
             # MCP does not allow the handshake to be cancelled.
             if message["method"] != "initialize":
                 self.notify(mcp.cancellation(number))
-            if self._last_output_at <= sent_at:
+            if self._last_output_at <= sent_at and not (handler and handler.is_stopped):
                 self._on_silence()
             raise
         finally:
-            del self._pending[number]
+            for task in self._pending.pop(number).answering:
+                task.cancel()
             if not self.usable:
                 self.retire()
         if isinstance(outcome, Exception):
@@ -101,19 +120,31 @@ class McpChannel(ABC):
 
     def _receive(self, message: dict[str, Any]) -> None:
         if "method" in message and "id" in message:
-            self.notify(mcp.reply_to_server(message))
+            askers = [each for each in self._pending.values() if each.may_ask]
+            if askers and message["method"] != "ping":
+                askers[-1].answering.append(asyncio.create_task(self._answer(askers[-1], message)))
+            else:
+                self.notify(mcp.reply_to_server(message))
         elif "method" in message:
             for pending in self._pending.values():
-                if pending.on_progress and mcp.is_progress_of(pending.message, message):
-                    pending.on_progress()
+                if pending.handler and mcp.is_progress_of(pending.message, message):
+                    pending.handler.on_progress(message["params"])
         elif type(number := message.get("id")) is int and number in self._pending:
             with contextlib.suppress(asyncio.InvalidStateError):  # The request has been answered or given up.
                 self._pending[number].outcome.set_result(message)
 
+    async def _answer(self, pending: PendingRequest, question: RpcMessage) -> None:
+        assert pending.handler
+        answer = None
+        try:
+            answer = await pending.handler.answer(question)
+        finally:
+            self.notify(mcp.reply_to_server(question, answer))
+
     def _fail_all(self, error: Exception | None = None) -> None:
         self.usable = False
         self._finished.set()
-        for message, _, outcome in self._pending.values():
+        for message, *_, outcome in self._pending.values():
             if not outcome.done():
                 outcome.set_result(error or self._closed_error(message, was_sent=True))
 

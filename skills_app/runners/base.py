@@ -113,6 +113,25 @@ class UserConnection(Protocol):
     def refused_by_upstream(self) -> "AttemptError": ...
 
 
+class CallerClient(Protocol):
+    """The caller's MCP client, as the MCP runner uses it. A call by REST has one with no features."""
+
+    # The names in `runners/mcp/features.py` that the client has and the manifest allows.
+    features: frozenset[str]
+    # It is set once the attempt must stop, as when the client has cancelled the call.
+    stop_reason: SkillwardError | None
+
+    def stopping(self, stop: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
+        """Within this context, calls `stop` when `stop_reason` is set."""
+
+    def report_progress(self, params: dict[str, Any]) -> None: ...
+
+    async def report_task(self) -> None: ...
+
+    async def ask(self, questions: dict[str, dict[str, Any]], *, before_task: bool = False) -> dict[str, Any]:
+        """Returns the answers that came, by key. With `before_task`, the questions do not make the call a task."""
+
+
 def recordable_amounts(reported: Any) -> dict[str, float]:
     """Keeps only plain numbers with short names, because amounts stay in the record after the payloads are erased."""
     amounts = as_floats(reported).items() if isinstance(reported, dict) else ()
@@ -131,6 +150,8 @@ class Job:
     # The secrets that the runner sends to the upstream, which must not show anywhere.
     credentials: Secrets = field(default_factory=Secrets)
     connection: UserConnection | None = None
+    # The worker sets this, for MCP skills only.
+    client: CallerClient | None = None
     consumed_resources: dict[str, float] = field(default_factory=dict)
     # The blocks of an MCP tool's result, as `formats/content_blocks.py` packs them.
     content: list[dict[str, Any]] = field(default_factory=list)

@@ -20,7 +20,7 @@ _UPSTREAM = msg("The upstream")
 class Attempt:
     def __init__(self, timeout: asyncio.Timeout, before_send: BeforeSend | None) -> None:
         self._timeout, self._before_send, self._now = timeout, before_send, asyncio.get_running_loop().time
-        self.sending = False
+        self.sending = self._is_stopped = False
 
     def seconds_left(self) -> float:
         return (self._timeout.when() or 0) - self._now()
@@ -30,8 +30,13 @@ class Attempt:
 
     def extend(self, seconds: float) -> None:
         """Moves the deadline later. It does nothing once the time has run out, or while the timeout is paused."""
-        if (deadline := self._timeout.when()) is not None and not self._timeout.expired():
+        if (deadline := self._timeout.when()) is not None and not (self._timeout.expired() or self._is_stopped):
             self._timeout.reschedule(deadline + seconds)
+
+    def stop(self) -> None:
+        """Makes the time run out now or, if the timeout is paused, as soon as it goes on."""
+        self.extend(-self.seconds_left())
+        self._is_stopped = True
 
     @property
     def lease_check(self) -> BeforeSend | None:
@@ -53,7 +58,7 @@ class Attempt:
         try:
             yield
         finally:
-            self._timeout.reschedule(self._now() + left)
+            self._timeout.reschedule(self._now() + (0 if self._is_stopped else left))
 
     def effect(self, if_sent: UpstreamEffect) -> UpstreamEffect:
         return if_sent if self.sending else UpstreamEffect.NONE

@@ -14,6 +14,7 @@ from skills_app.calls.breakers import circuit_open, is_open_for, is_stopped
 from skills_app.calls.checks.pipeline import CheckedCall, check_again
 from skills_app.calls.checks.rules import apply_checks, covering_rules
 from skills_app.calls.errors import LeaseLostError, outcome_unknown, with_retry
+from skills_app.calls.execution.caller_client import ClientOfCall
 from skills_app.calls.execution.children import ChildKind, Parents
 from skills_app.calls.execution.outputs import checked_result
 from skills_app.calls.execution.steps import Steps
@@ -54,6 +55,7 @@ class Attempts:
     def __init__(self, runtime: Runtime, call: LiveCall, job: Job, permit: Permit, parents: Parents) -> None:
         self._runtime, self._call, self._job, self._permit, self._parents = runtime, call, job, permit, parents
         self._attempt_began = 0.0
+        self._client: ClientOfCall | None = None
         # When the call was marked as sent. Unlike time.monotonic, this clock runs while a machine is suspended.
         self._marked_at = -math.inf
         # It is set once the call has passed its checks in this worker.
@@ -63,6 +65,11 @@ class Attempts:
     def _manifest(self) -> Manifest:
         return self.checked.version.manifest
 
+    @property
+    def can_be_shadowed(self) -> bool:
+        """A shadow has no client, so it could neither get the user's answers nor be cancelled as this call was."""
+        return hasattr(self, "checked") and not (self._call.answering_ms or (self._client and self._client.stop_reason))
+
     async def run(self, admitted: CheckedCall | None, steps_for: Callable[[CheckedCall], Steps]) -> CallResult:
         """Runs the call. Pass `admitted` if it starts at once, to skip the second check when nothing has changed."""
         try:
@@ -70,6 +77,8 @@ class Attempts:
         finally:
             # Free the slots before any fallback runs, since the fallback may need a slot of the same destination.
             await self._runtime.slots.free(self._permit)
+            if self._client:
+                await self._client.flush()
 
     async def _run(self, admitted: CheckedCall | None, steps_for: Callable[[CheckedCall], Steps]) -> CallResult:
         await self._check_again(admitted)
@@ -77,6 +86,9 @@ class Attempts:
             await self._ask_checkers()
         if self._manifest.execution.method in ("python", "workflow"):
             self._job.skill_services = self._job.step_executor = steps_for(self.checked)
+        elif self._manifest.execution.method == "mcp":
+            outermost = self._parents[0].call if self._parents else self._call
+            self._job.client = self._client = ClientOfCall(self._runtime, self._call, self.checked, outermost)
         version = await self._pass_breaker()
         try:
             data = await self._run_with_retries()
@@ -228,7 +240,10 @@ class Attempts:
         if self._call.repeatable or did_nothing:
             return error
         if failure.effect is UpstreamEffect.UNKNOWN:
-            return outcome_unknown(error.message)
+            unknown = outcome_unknown(error.message)
+            if self._client and error is self._client.stop_reason:
+                unknown.status = Code.CANCELLED.status  # A 502 would count as a failure of the version.
+            return unknown
         if failure.effect is UpstreamEffect.ANSWERED and (
             error.retryable or error.code in (Code.OUTPUT_INVALID, Code.UPSTREAM_ERROR)
         ):

@@ -62,7 +62,7 @@ async def execute(
     result, stored = await finished_results(runtime, call, job, attempts, parents, result)
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
     recorded = await record_result(runtime, call, stored, job.server_output, large_payloads.is_large(job.input))
-    if recorded and runtime.catalog.latest.has_shadows and not parents and hasattr(attempts, "checked"):
+    if recorded and runtime.catalog.latest.has_shadows and not parents and attempts.can_be_shadowed:
         copy_for_shadow(runtime, call, attempts.checked, recorded)
     if recorded is None or not parents or result.outcome["error"]:
         return recorded

@@ -10,6 +10,7 @@ from django.db import Error as DatabaseError
 from skills_app.calls.live import LiveCall
 from skills_app.calls.queue.announcements import announced_id, announced_result, announcement_of
 from skills_app.calls.queue.slots import SLOT_WANTED, Slots
+from skills_app.calls.queue.updates import UPDATE_KINDS, CallUpdates
 from skills_app.calls.storage.records import StoredCall, read_small_calls, with_large_outcome
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
@@ -21,8 +22,8 @@ _MAX_BATCH_SIZE = 200
 
 
 class Waiters:
-    def __init__(self, database: Database, store: Store, slots: Slots) -> None:
-        self._database, self._store, self._slots = database, store, slots
+    def __init__(self, database: Database, store: Store, slots: Slots, updates: CallUpdates) -> None:
+        self._database, self._store, self._slots, self._updates = database, store, slots, updates
         self._waiting: dict[str, set[asyncio.Future[StoredCall | None]]] = {}
         self._lookups = Batcher(self._look_up, _MAX_BATCH_SIZE)
         # Large outcomes are read one at a time, on a thread of their own, so that no small one waits behind them.
@@ -83,6 +84,8 @@ class Waiters:
                 self._lookups.add(call_id)
         elif call_id == SLOT_WANTED:
             self._slots.drop_shadows(announcement.partition(":")[2])
+        elif call_id in UPDATE_KINDS:
+            self._updates.receive(announcement)
 
     async def _look_up(self, call_ids: list[str]) -> None:
         with contextlib.suppress(DatabaseError):
@@ -118,6 +121,11 @@ class Waiters:
         """Waits until the callers who submitted a call here are answered. Pollers can ask another process instead."""
         while unanswered := [future for future in self._submitters if not future.done()]:
             await asyncio.wait(unanswered)
+
+    def release_submitter(self, call_id: str) -> None:
+        """Ends the wait of `result_of` early."""
+        for future in self._waiting.get(call_id, set()) & self._submitters:
+            _resolve(future, None)
 
     def release_all(self) -> None:
         self._closed = True

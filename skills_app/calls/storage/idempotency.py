@@ -20,6 +20,7 @@ from skills_app.models import Call, IdempotencyKey
 from skills_app.models.calls import EARLIEST, UNFINISHED
 
 KEY_LIFETIME = timedelta(hours=24)
+_REPEATS_WITHIN = timedelta(minutes=10)
 
 
 @dataclass
@@ -72,11 +73,22 @@ def find_key_holder(claim: KeyClaim) -> tuple[StoredCall, str] | None:
     rows = IdempotencyKey.objects.filter(agent_id=claim.agent_id, user_id=claim.user_id, key=claim.key)
     for call_id, fingerprint in rows.values_list("call_id", "fingerprint"):
         stored = read_calls([call_id])[call_id]
+        if claim.is_for_duplicates and _is_news(stored.call):
+            rows.delete()
+            return stored, fingerprint
         if stored.call.ended_at and (_may_run_again(stored) or now() - stored.call.ended_at >= claim.lifetime):
             claim.released_by = call_id
         else:
             return stored, fingerprint
     return None
+
+
+def _is_news(call: LiveCall) -> bool:
+    """A client cancels when its own timeout passes, so its model repeats a write without having seen its outcome.
+
+    The first such repeat gets that outcome, and the next one is sent.
+    """
+    return call.was_stopped and now() - (call.ended_at or now()) < _REPEATS_WITHIN
 
 
 def is_key_known(call: LiveCall, key: str) -> bool:

@@ -16,7 +16,7 @@ from skills_app.infra.rows import Row
 from skills_app.messages import msg
 
 # A reply can always be collected for 10 minutes. Retention extends that up to the life of idempotency keys and caches.
-_MIN_TIME_KEPT, _MAX_TIME_KEPT = timedelta(minutes=10), timedelta(hours=24)
+MIN_TIME_KEPT, _MAX_TIME_KEPT = timedelta(minutes=10), timedelta(hours=24)
 
 
 def _text_and_hash(call: LiveCall, encoded: bytes) -> tuple[str, str]:
@@ -43,8 +43,8 @@ def ended_payload(call: LiveCall, outcome: Outcome, recorded: Outcome) -> Row:
     assert call.ended_at
     retention = timedelta(seconds=call.retention_seconds)
     masks_more = recorded is not outcome and recorded != outcome
-    needs_encrypted_copy = retention < _MIN_TIME_KEPT or masks_more
-    encrypted_until = call.ended_at + min(max(retention, _MIN_TIME_KEPT), _MAX_TIME_KEPT)
+    needs_encrypted_copy = retention < MIN_TIME_KEPT or masks_more
+    encrypted_until = call.ended_at + min(max(retention, MIN_TIME_KEPT), _MAX_TIME_KEPT)
     kept, call.outcome_hash = _text_and_hash(call, checked_to_json(recorded))
     return {
         "call_id": call.id,

@@ -4,29 +4,32 @@ from dataclasses import replace
 from typing import Any
 
 from django.conf import settings
-from starlette.requests import Request
 
-from skills_app.calls.admission.stages import Admission
-from skills_app.calls.checks.identity import Identity, audience_for, user_for_tool_list
-from skills_app.calls.collecting import collect
+from skills_app.calls.checks.identity import audience_for, user_for_tool_list
 from skills_app.calls.ownership import default_context
-from skills_app.calls.requests import CallRequest, new_call
+from skills_app.calls.requests import CallRequest
 from skills_app.calls.results.size_budget import smallest
-from skills_app.calls.runtime import Runtime
 from skills_app.discovery import skills as discovery
-from skills_app.errors import Code, SkillwardError
+from skills_app.errors import SkillwardError
+from skills_app.gateway.mcp.calling import McpCall
+from skills_app.gateway.mcp.client import McpClient
 from skills_app.gateway.mcp.options import ToolScope, read_options
 from skills_app.gateway.mcp.unparsed_calls import UnparsedInput
-from skills_app.gateway.mcp.wire import Rpc, RpcError
+from skills_app.gateway.mcp.wire import RpcError
 from skills_app.infra import large_payloads
 from skills_app.limits import request_too_large
 from skills_app.manifests.manifest import SkillKind
-from skills_app.models import CallState
 
 
 class McpContext:
-    def __init__(self, runtime: Runtime, identity: Identity, request: Request, scope: ToolScope, rpc: Rpc) -> None:
-        self.runtime, self.identity, self.request, self.scope, self.rpc = runtime, identity, request, scope, rpc
+    def __init__(self, client: McpClient, scope: ToolScope) -> None:
+        self.client, self.scope = client, scope
+        self.runtime, self.identity, self.request, self.rpc = (
+            client.runtime,
+            client.identity,
+            client.request,
+            client.rpc,
+        )
 
     def options(self) -> CallRequest:
         read_options(self.request, self.rpc.meta, options := CallRequest("", None))
@@ -59,13 +62,8 @@ class McpContext:
                 raise request_too_large(settings.LIMITS.input_bytes)
         except SkillwardError as error:
             call_request.malformed = error
-        call = new_call(call_request)
-        call.note("authenticate", "ok")
-        reply = (answer := await Admission(self.runtime, self.identity, call_request, call).answer()).reply
-        if reply["error"] and reply["error"]["code"] == Code.IN_PROGRESS:
-            reply = await self.collect(call.user_id, reply["execution_metadata"]["call_id"], seconds_if_held=0)
-        if answer.has_joined:
-            reply["execution_metadata"]["joined"] = True
+        reply = await (call := McpCall(self.client, call_request)).reply()
+        call_request.user_id = call.user_id
         return reply, call_request
 
     async def read(self, name: str, kind: SkillKind, given: dict[str, Any]) -> dict[str, Any]:
@@ -74,11 +72,3 @@ class McpContext:
         if reply["status_code"] != 200:
             raise RpcError.of_reply(reply)
         return reply
-
-    async def collect(self, user_id: str, call_id: str, seconds_if_held: int) -> dict[str, Any]:
-        reply = (await collect(self.runtime, self.identity, user_id, call_id, 0)).reply
-        is_held = reply["execution_metadata"].get("state") == CallState.AWAITING_APPROVAL
-        seconds = min(seconds_if_held, settings.MCP_WAIT_SECONDS) if is_held else settings.MCP_WAIT_SECONDS
-        if reply["status_code"] != 202 or not seconds:
-            return reply
-        return (await collect(self.runtime, self.identity, user_id, call_id, seconds)).reply

@@ -15,12 +15,14 @@ from skills_app.formats import mcp
 from skills_app.formats.jsontext import JsonError, checked_to_json, parse_json
 from skills_app.formats.known_json import KnownJson
 from skills_app.gateway.authentication import authenticate
+from skills_app.gateway.mcp.client import SESSION_HEADER, McpClient, new_session_id, receive
 from skills_app.gateway.mcp.context import McpContext
 from skills_app.gateway.mcp.methods import answer
 from skills_app.gateway.mcp.options import ToolScope, read_scope
+from skills_app.gateway.mcp.streams import LastEvent, ResponseStream
 from skills_app.gateway.mcp.unparsed_calls import read_unparsed_call
 from skills_app.gateway.mcp.wire import RpcError, id_of, read_message
-from skills_app.gateway.requests import read_body, room_to_parse
+from skills_app.gateway.requests import read_body, room_to_parse, send_of
 from skills_app.gateway.responses import json_response
 from skills_app.infra import large_payloads
 from skills_app.messages import msg
@@ -66,7 +68,13 @@ async def _respond(
         answers = await asyncio.gather(*(_answer(request, identity, scope, each, _BATCH_REVISION) for each in message))
         reply, status = [reply for reply, _ in answers if reply], 200
     else:
-        reply, status = await _answer(request, identity, scope, message, revision)
+        stream = ResponseStream(send_of(request)) if "text/event-stream" in request.headers.get("accept", "") else None
+        reply, status = await _answer(request, identity, scope, message, revision, stream)
+        if stream and stream.is_open:
+            return LastEvent(reply)
+        if reply and "result" in reply and message["method"] == "initialize":
+            session_id = new_session_id((message.get("params") or {}).get("capabilities"))
+            return json_response(reply, status, {SESSION_HEADER: session_id})
     return json_response(reply, status, _retry_after(reply)) if reply else Response(None, 202)
 
 
@@ -109,13 +117,20 @@ def _check_origin(request: Request) -> None:
 
 
 async def _answer(
-    request: Request, identity: Identity, scope: ToolScope, message: Any, revision: str | None
+    request: Request,
+    identity: Identity,
+    scope: ToolScope,
+    message: Any,
+    revision: str | None,
+    stream: ResponseStream | None = None,
 ) -> tuple[Any, int]:
     rpc = None
     try:
         if (rpc := read_message(message, request.headers)) is None:
+            await receive(current_runtime(), identity, request, message)
             return None, 202
-        return rpc.reply(await answer(McpContext(current_runtime(), identity, request, scope, rpc))), 200
+        client = McpClient(current_runtime(), identity, request, rpc, stream)
+        return rpc.reply(await answer(McpContext(client, scope))), 200
     except RpcError as error:
         return error.reply(id_of(message), revision), error.status if rpc is None or rpc.is_stateless else 200
     except Exception as error:

@@ -1,15 +1,14 @@
 """The MCP methods that list and call tools."""
 
-import contextlib
+from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.db import Error as DatabaseError
 
 from policies.models import Phase, UserSource
-from skills_app.calls.approvals import waiting_holds
 from skills_app.calls.checks.identity import user_for_reading
 from skills_app.calls.checks.rules import covering_rules
+from skills_app.calls.collecting import as_call_id
 from skills_app.calls.errors import as_refusal
 from skills_app.calls.results.size_budget import result_part, within_budget
 from skills_app.calls.snapshot.entries import VersionEntry
@@ -18,17 +17,18 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import to_json
 from skills_app.gateway.mcp import results
+from skills_app.gateway.mcp.client import UnfinishedResult
 from skills_app.gateway.mcp.content import ToolResult, text_block
 from skills_app.gateway.mcp.context import McpContext
+from skills_app.gateway.mcp.following import Follower, holds_of_reply
 from skills_app.gateway.mcp.suggestions import suggestion_for_tools
+from skills_app.gateway.mcp.tasks import TaskMethods
 from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_APPROVAL_WAIT, DEFAULT_SEARCH_LIMIT, encoded_tools, tool_for
 from skills_app.gateway.mcp.unparsed_calls import UnparsedInput
 from skills_app.gateway.mcp.wire import RpcError
 from skills_app.infra import large_payloads
 from skills_app.manifests.manifest import SkillKind
 from skills_app.messages import msg, shorten
-from skills_app.models import CallState
-from skills_app.models.holds import Hold
 from skills_app.schemas.input_reading import reader_of
 from skills_app.schemas.inputs import InputSchema
 from skills_app.schemas.redaction import Secrets
@@ -66,7 +66,8 @@ class ToolMethods:
             without_output = frozenset(each.manifest.name for each in page.versions if self._is_masked_read(each))
         else:
             without_output = frozenset[str]()
-        tools = encoded_tools(page, without_output, is_first=not cursor, is_stateless=self._rpc.is_stateless)
+        revision = {"is_stateless": self._rpc.is_stateless, "lists_tasks": self._context.client.has_older_tasks}
+        tools = encoded_tools(page, without_output, is_first=not cursor, **revision)
         return {"tools": tools} | ({"nextCursor": page.next} if page.next else {})
 
     async def call_tool(self) -> ToolResult:
@@ -81,11 +82,19 @@ class ToolMethods:
                 return await self._call_skill(name, given)
             cause = msg("There is no tool named {name!r}.", name=shorten(name, 64))
             raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("Use {known}.", known=mcp.CALL_TOOL))
+        except (RpcError, UnfinishedResult):
+            raise
         except Exception as error:
             # Even an unknown tool gives a result. A grant can be revoked in mid-run, and a protocol error ends the run.
             refusal = as_refusal(error)
             refusal.suggestion = self._suggestion(refusal.as_body())
             return results.refused(refusal)
+
+    async def answer_for_task(self) -> dict[str, Any]:
+        options = self._context.options()
+        user_id = await user_for_reading(self._runtime, self._identity, options.named_user, skips_ended=True)
+        result_of = partial(self._result, user_id=user_id, budget=self._context.budget(options))
+        return await TaskMethods(self._context.client, user_id, result_of).answer()
 
     async def _call_built_in(self, name: str, given: dict[str, Any]) -> ToolResult:
         schema, unparsed = _BUILT_IN_INPUTS[name], given.get("arguments")
@@ -107,7 +116,8 @@ class ToolMethods:
     async def _read_result(self, given: dict[str, Any]) -> ToolResult:
         options, cursor, select = self._context.options(), given.get("cursor", ""), given.get("select", "")
         user_id = await user_for_reading(self._runtime, self._identity, options.named_user, skips_ended=True)
-        reply = await self._context.collect(user_id, given["call_id"], int(given.get("wait", DEFAULT_APPROVAL_WAIT)))
+        follower = Follower(self._context.client, user_id, str(as_call_id(given["call_id"])))
+        reply = await follower.follow(seconds_if_held=int(given.get("wait", DEFAULT_APPROVAL_WAIT)))
         if reply["status_code"] == 200 and (cursor or select):
             part = await result_part(self._identity.snapshot, reply, self._context.budget(options), cursor, select)
             return await large_payloads.process(part, results.part_of_result, reply, part)
@@ -127,7 +137,7 @@ class ToolMethods:
         reply = await within_budget(self._identity.snapshot, reply, budget)
         metadata = reply["execution_metadata"]
         if reply["status_code"] == 202:
-            holds = await self._waiting_holds(metadata)
+            holds = await holds_of_reply(self._runtime, reply)
             return results.pending(reply, holds, self._runtime.catalog.latest.rules, is_collecting=is_collecting)
         if reply["error"] and (suggestion := self._suggestion(reply)) != reply["suggestion"]:
             reply = await self._runtime.translate(user_id, reply | {"suggestion": suggestion})
@@ -137,13 +147,6 @@ class ToolMethods:
         if large_payloads.is_large(reply["data"]):
             return await large_payloads.run(results.ended_as_text, reply, manifest, may_have_schema)
         return results.ended(reply, manifest, may_have_schema)
-
-    async def _waiting_holds(self, metadata: dict[str, Any]) -> list[Hold]:
-        if metadata["state"] == CallState.AWAITING_APPROVAL:
-            # The call has been accepted, so an error here would invite a second one.
-            with contextlib.suppress(DatabaseError):
-                return await self._runtime.database.run(waiting_holds, metadata["call_id"])
-        return []
 
 
 def _search_result(version: VersionEntry) -> dict[str, Any]:

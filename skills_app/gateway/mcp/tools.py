@@ -98,9 +98,13 @@ def tool_for(manifest: Manifest, *, is_stateless: bool = False) -> dict[str, Any
 
 
 @lru_cache(maxsize=32)
-def encoded_tools(page: SkillPage, without_output: frozenset[str] | None, *, is_first: bool, is_stateless: bool) -> Raw:
+def encoded_tools(
+    page: SkillPage, without_output: frozenset[str] | None, *, is_first: bool, is_stateless: bool, lists_tasks: bool
+) -> Raw:
     """`without_output` names the tools whose output schemas are left out. None stands for all."""
     tools = [tool_for(version.manifest, is_stateless=is_stateless) for version in page.versions]
+    if lists_tasks:
+        tools = [tool | {"execution": {"taskSupport": "optional"}} for tool in tools]
     for index, tool in enumerate(tools):
         if without_output is None or tool["name"] in without_output:
             tools[index] = {key: value for key, value in tool.items() if key != "outputSchema"}

@@ -1,5 +1,6 @@
 """Parses JSON-RPC messages, and checks them and their headers against each revision of MCP."""
 
+from collections.abc import Collection
 from typing import Any
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from starlette.datastructures import Headers
 from skills_app.errors import SkillwardError
 from skills_app.formats import mcp
 from skills_app.messages import joined, msg
+from skills_app.runners.mcp.features import capabilities_of
 
 # In these revisions an error whose request has no readable id has a null id, as in JSON-RPC. Later ones leave it out.
 _NULL_ID_REVISIONS = ("2025-06-18", "2025-03-26", "2024-11-05")
@@ -37,6 +39,11 @@ class RpcError(Exception):
         text = joined((reply["error_message"], reply["suggestion"]))
         return cls(_code_for(reply["status_code"], mcp.INVALID_PARAMS), text, data=reply["error"] | facts)
 
+    @classmethod
+    def missing_capabilities(cls, features: Collection[str]) -> "RpcError":
+        cause = msg("The client must declare these capabilities: {names}.", names=", ".join(sorted(features)))
+        return cls(mcp.MISSING_CAPABILITY, cause, 400, {"requiredCapabilities": capabilities_of(features)})
+
     def reply(self, request_id: str | int | None, revision: str | None) -> dict[str, Any]:
         error = {"code": self.code, "message": self.message} | ({} if self.data is None else {"data": self.data})
         has_id = request_id is not None or revision in _NULL_ID_REVISIONS
@@ -63,7 +70,7 @@ class Rpc(Struct, frozen=True):
     def reply(self, result: dict[str, Any]) -> dict[str, Any]:
         if self.is_stateless:
             meta = result.get("_meta", {}) | {"io.modelcontextprotocol/serverInfo": mcp.IMPLEMENTATION}
-            result = result | {"resultType": "complete", "_meta": meta}
+            result = {"resultType": "complete"} | result | {"_meta": meta}
         return {"jsonrpc": "2.0", "id": self.id, "result": result}
 
 

@@ -42,10 +42,16 @@ class Store(Protocol):
         """Returns a value that only the processes which share this store get, or None if the store is unavailable."""
 
     async def announce(self, announcements: list[str]) -> None:
-        """Tells the listeners that calls have ended. An announcement has no spaces. Delivery is not guaranteed."""
+        """Tells the listeners that calls have ended or changed. An announcement has no spaces, and may be lost."""
 
     async def listen(self, on_ended: Callable[[str], None]) -> None:
         """Calls `on_ended` with each announcement, until the task is cancelled."""
+
+    async def set_fields(self, name: str, fields: Mapping[str, str], seconds: float) -> bool:
+        """Sets some fields of a hash, which then expires after `seconds`. Returns False if the store is unavailable."""
+
+    async def get_fields(self, name: str) -> dict[str, str]:
+        """Returns all the fields of a hash. There are none if the store is unavailable."""
 
     async def count_failure(self, counter: str, window_seconds: float) -> BreakerCounts:
         """Counts a failure, and returns the counts including it. Returns zeros if the store is unavailable."""

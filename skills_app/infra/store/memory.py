@@ -4,9 +4,12 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from cachetools import TLRUCache
+
 from skills_app.infra.store.base import WINDOW_SLICES, BreakerCounts, Rate
 
 _PRUNE_THRESHOLD = 1000
+_MAX_HASHES = 10_000
 
 
 class MemoryStore:
@@ -24,6 +27,8 @@ class MemoryStore:
         # For each rate counter, the times at which its counted calls leave the window.
         self._counted: dict[str, deque[float]] = {}
         self._prune_at = _PRUNE_THRESHOLD
+        # Each value is a hash, and the seconds for which it is kept.
+        self._hashes = TLRUCache[str, tuple[dict[str, str], float]](_MAX_HASHES, lambda _, value, now: now + value[1])
 
     def publish_change(self) -> bool:
         self._token = secrets.token_hex(8)
@@ -54,6 +59,13 @@ class MemoryStore:
             await asyncio.Future()
         finally:
             self._listeners.remove(on_ended)
+
+    async def set_fields(self, name: str, fields: Mapping[str, str], seconds: float) -> bool:
+        self._hashes[name] = await self.get_fields(name) | dict(fields), seconds
+        return True
+
+    async def get_fields(self, name: str) -> dict[str, str]:
+        return found[0] if (found := self._hashes.get(name)) else {}
 
     async def count_failure(self, counter: str, window_seconds: float) -> BreakerCounts:
         now, times = time.monotonic(), self._failed_at[counter]

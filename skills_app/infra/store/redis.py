@@ -26,6 +26,7 @@ _ENDED_CHANNEL = "skillward:ended"
 _HEARTBEAT_CHANNEL, _HEARTBEAT_SECONDS = "skillward:heartbeat:", 2
 _IN_A_ROW, _FAILED_AT, _SLOTS = "skillward:in-a-row:", "skillward:failed-at:", "skillward:slots:"
 _RATE, _SUCCEEDED = "skillward:rate:", "skillward:succeeded:"
+_HASH = "skillward:hash:"
 _MAX_BATCH_SIZE = 500
 # Calls read the whole of the change token, with the keys of rows that have been appended to it.
 _MAX_TOKEN_BYTES = 2000
@@ -107,6 +108,8 @@ _PUBLISH_IF_HEARD = """
 if redis.call('PUBSUB', 'NUMSUB', ARGV[1])[2] == 0 then return 0 end
 return redis.call('PUBLISH', ARGV[1], ARGV[2])
 """
+_SET_FIELDS = "redis.call('HSET', KEYS[1], unpack(ARGV, 2)) return redis.call('PEXPIRE', KEYS[1], ARGV[1])"
+_GET_FIELDS = "return redis.call('HGETALL', KEYS[1])"
 _FREE_SLOTS = "for _, key in ipairs(KEYS) do redis.call('ZREM', key, ARGV[1]) end"
 
 
@@ -254,6 +257,14 @@ class RedisStore:
         for client in (self._redis, self._without_retries):
             with contextlib.suppress(redis.RedisError, OSError):
                 await client.connection_pool.disconnect(inuse_connections=False)
+
+    async def set_fields(self, name: str, fields: Mapping[str, str], seconds: float) -> bool:
+        pairs = (each for pair in fields.items() for each in pair)
+        return bool(await self.run_script(_SET_FIELDS, [_HASH + name], round(seconds * 1000), *pairs))
+
+    async def get_fields(self, name: str) -> dict[str, str]:
+        pairs = await self.run_script(_GET_FIELDS, [_HASH + name]) or []
+        return dict(zip(pairs[::2], pairs[1::2], strict=True))
 
     async def count_failure(self, counter: str, window_seconds: float) -> BreakerCounts:
         keys = [_IN_A_ROW + counter, _FAILED_AT + counter, _SUCCEEDED + counter]

@@ -11,7 +11,7 @@ from django.conf import settings
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
 from skills_app.infra import large_payloads
-from skills_app.infra.channels import OnProgress
+from skills_app.infra.channels import RequestHandler
 from skills_app.infra.outbound import (
     BrokenExchangeError,
     HttpReply,
@@ -29,6 +29,8 @@ _SECONDS_FOR_A_STREAM_TO_END = 0.05
 # The wait before a stream is resumed doubles while nothing new arrives. The server's `retry` can make it longer.
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.05, 2
 _MAX_FAILED_RESUMPTIONS = 6
+_SECONDS_TO_OPEN_A_STREAM, _SECONDS_BETWEEN_TRIES = 1, 0.1
+_MAX_TASKS = 1000
 _SEND_FAILURES = (NotConnectedError, BrokenExchangeError, AttemptError)
 
 # Returns the manifest's headers and credentials. With True, it first drops a token that the server has refused.
@@ -42,9 +44,9 @@ class Exchange:
         get_headers: GetHeaders,
         attempt: Attempt,
         request: RpcMessage,
-        on_progress: OnProgress | None = None,
+        handler: RequestHandler | None = None,
     ) -> None:
-        self._client, self._get_headers, self._attempt, self._on_progress = client, get_headers, attempt, on_progress
+        self._client, self._get_headers, self._attempt, self._handler = client, get_headers, attempt, handler
         # The id is random because workers share a session, and a server answers the latest request that had an id.
         self._request: RpcMessage = request | {"id": secrets.token_hex(8)}
         self._is_stateless = client.session.revision == mcp.STATELESS_REVISION
@@ -52,9 +54,47 @@ class Exchange:
         self.response: RpcMessage | None = None
         # True if the server answered the POST by opening a stream of HTTP+SSE.
         self.got_endpoint = False
+        # These end with the exchange. They answer the server's questions, and read its second stream.
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def open_second_stream(self) -> None:
+        """Opens the session's own stream, on which many servers ask their questions. Call it just before `run`."""
+        self._tasks.append(task := asyncio.create_task(self._listen(opened := asyncio.Event())))
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(opened.wait(), _SECONDS_TO_OPEN_A_STREAM)
+        except asyncio.CancelledError:
+            task.cancel()
+            raise
+
+    async def _listen(self, opened: asyncio.Event) -> None:
+        async def read(stream: StreamedReply) -> None:
+            opened.set()
+            parser = EventParser(settings.LIMITS.reply_bytes)
+            async for chunk in stream.content.iter_any():
+                for event in parser.feed(chunk):
+                    for message in mcp.parse_messages(event.data, settings.LIMITS.nesting):
+                        self._take(message)
+
+        try:
+            with contextlib.suppress(*_SEND_FAILURES, ReplyTooLargeError):
+                headers = await self._get_headers(False) | {"Accept": EVENT_STREAM}
+                # A session has one such stream. After a 409 another call has it, and may end before this one.
+                while (await self._client.request("GET", headers, BACKGROUND_SECONDS, read)).status == 409:
+                    opened.set()
+                    await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+        finally:
+            opened.set()
 
     async def run(self, extra_headers: Mapping[str, str] = {}) -> HttpReply:
         """Returns the reply to the POST, and sets `response` if one came."""
+        try:
+            return await self._post(extra_headers)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+
+    async def _post(self, extra_headers: Mapping[str, str]) -> HttpReply:
         method, attempt = self._request["method"], self._attempt
         headers = {**extra_headers, **await self._get_headers(False)}
         if self._is_stateless:
@@ -120,13 +160,25 @@ class Exchange:
         if self._bytes_read > settings.LIMITS.reply_bytes:
             raise ReplyTooLargeError
         for message in await self._messages_in(text):
-            if "method" not in message:
-                if self.response is None and message.get("id") == self._request["id"]:
-                    self.response = message
-            elif "id" in message:
-                await self._notify(mcp.reply_to_server(message), self._attempt.seconds_to_connect())
-            elif self._on_progress and mcp.is_progress_of(self._request, message):
-                self._on_progress()
+            if "method" in message:
+                self._take(message)
+            elif self.response is None and message.get("id") == self._request["id"]:
+                self.response = message
+
+    def _take(self, message: RpcMessage) -> None:
+        if "method" in message and "id" in message and len(self._tasks) < _MAX_TASKS:
+            self._tasks.append(asyncio.create_task(self._answer(message)))
+        elif self._handler and mcp.is_progress_of(self._request, message):
+            self._handler.on_progress(message["params"])
+
+    async def _answer(self, question: RpcMessage) -> None:
+        answer = None
+        try:
+            if self._handler:
+                answer = await self._handler.answer(question)
+        finally:
+            # The exchange may end as soon as the server has this reply, and that must not cut off its POST.
+            in_background(self._notify(mcp.reply_to_server(question, answer), BACKGROUND_SECONDS))
 
     async def _messages_in(self, text: bytes) -> list[RpcMessage]:
         if len(text) < large_payloads.LARGE_BYTES:

@@ -13,11 +13,15 @@ from skills_app.formats import mcp
 from skills_app.formats.jsontext import JsonError, as_text, parse_json
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import AttemptError, UpstreamEffect
+from skills_app.runners.mcp.features import ELICIT, URL, feature_for, features_of
 from skills_app.runners.timing import retryable_error
 from skills_app.schemas.redaction import Redaction, Secrets, redact
 from skills_app.schemas.sensitive_names import holds_a_credential
 
-_MAX_REASON_LENGTH = 8000
+# An error's details have this key if the upstream gave a JSON-RPC error, and not a result with `isError`.
+RPC_CODE = "rpc_code"
+_CALLS = ("tools/call", "resources/read", "prompts/get")
+_MAX_REASON_LENGTH, _MAX_LINKS = 8000, 5
 _MAX_OUTPUT_LINES, _MAX_LINE_LENGTH = 20, 300
 _COLOR_OR_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 # The SDKs give this error when a server that only forwards calls has lost the server behind it.
@@ -47,9 +51,26 @@ def rpc_failure(method: str, problem: Any, hidden: Secrets) -> AttemptError:
     if (data := as_text(shown.get("data") or "")) and not (reason and reason in data):
         reason = f"{reason} {data}".lstrip()
     reason = reason or msg("it gave no reason.")
-    if method == "tools/call" and code not in (mcp.PARSE_ERROR, mcp.UNSUPPORTED_REVISION):
-        return refusal(reason)
-    return retryable_error(Code.UPSTREAM_ERROR, _failed(reason), UpstreamEffect.ANSWERED)
+    if method not in _CALLS or code in (mcp.PARSE_ERROR, mcp.UNSUPPORTED_REVISION):
+        return retryable_error(Code.UPSTREAM_ERROR, _failed(reason), UpstreamEffect.ANSWERED)
+    failure = refusal(reason)
+    if method != "tools/call":
+        failure.error.message = msg("The upstream refused: {reason}", reason=_bounded(reason))
+    if method == "resources/read" and code in (mcp.RESOURCE_NOT_FOUND, mcp.INVALID_PARAMS):
+        failure.error.status = 404
+    failure.error.details = _details(code, hidden.scrub(problem.get("data")))
+    return failure
+
+
+def _details(code: Any, data: Any) -> list[dict[str, Any]]:
+    """Keeps what an MCP client can act on: the capabilities that it lacks, or the links that its user must open."""
+    data, detail = data if isinstance(data, dict) else {}, {RPC_CODE: code if type(code) is int else mcp.INTERNAL_ERROR}
+    if code == mcp.MISSING_CAPABILITY:
+        return [detail | {"client_needs": sorted(features_of(data.get("requiredCapabilities")))}]
+    if code == mcp.URL_ELICITATION_REQUIRED and isinstance(listed := data.get("elicitations"), list):
+        links = [each for each in listed[:_MAX_LINKS] if feature_for({"method": ELICIT, "params": each}) == URL]
+        return [detail | {"url": each["url"], "message": _bounded(each["message"])} for each in links] or [detail]
+    return [detail]
 
 
 def _failed(reason: str) -> str:

@@ -8,10 +8,11 @@ from django.conf import settings
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
+from skills_app.formats.jsontext import to_json
 from skills_app.formats.mcp import RpcMessage
-from skills_app.infra.channels import OnProgress
+from skills_app.infra.channels import RequestHandler
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, UpstreamEffect
+from skills_app.runners.base import SHARED_SESSION, AttemptError, UpstreamEffect
 
 # Sends one request with the given protocol revision, and returns the response.
 Send = Callable[[RpcMessage, str], Awaitable[RpcMessage]]
@@ -28,16 +29,41 @@ class McpRequest:
     revision: str
     # How long the request can last if the server keeps reporting progress.
     longest_seconds: float
+    handler: RequestHandler
+    # The client's capabilities, as the server is told of them.
+    capabilities: dict[str, Any]
     headers: Mapping[str, str] = field(default_factory=dict)
     # Decides which to use when a server supports both sessions and the stateless revision.
     wants_session: bool = False
-    on_progress: OnProgress | None = None
+
+    @property
+    def session_capabilities(self) -> dict[str, Any]:
+        """A session that all callers share declares none, since a question there could reach the wrong person."""
+        if not self.capabilities:
+            return {}
+        is_shared = self.session_key == SHARED_SESSION and not self.method.endswith("/list")
+        return {} if is_shared else {name: each for name, each in self.capabilities.items() if name != "extensions"}
+
+    @property
+    def may_ask(self) -> bool:
+        """Returns whether a question in this request's session can be passed on to a client."""
+        return bool(self.session_capabilities) and not self.method.endswith("/list")
+
+    @property
+    def key_of_session(self) -> str:
+        """A session keeps the capabilities of its handshake, so a client with others needs another session."""
+        declared = self.session_capabilities
+        return f"{self.session_key} {to_json(declared)}" if declared else self.session_key
 
 
-def request(method: str, params: dict[str, Any], revision: str) -> RpcMessage:
+def request(method: str, params: dict[str, Any], revision: str, capabilities: Mapping[str, Any] = {}) -> RpcMessage:
     if revision == mcp.STATELESS_REVISION:
         client = {"io.modelcontextprotocol/clientInfo": mcp.IMPLEMENTATION}
-        meta = params.get("_meta", {}) | {mcp.REVISION_KEY: revision, mcp.CAPABILITIES_KEY: {}, **client}
+        meta = params.get("_meta", {}) | {
+            mcp.REVISION_KEY: revision,
+            mcp.CAPABILITIES_KEY: dict(capabilities),
+            **client,
+        }
         params = params | {"_meta": meta}
     return {"jsonrpc": "2.0", "method": method, "params": params}
 
@@ -59,10 +85,10 @@ async def discover(send: Send) -> str | None:
     return revision if isinstance(supported, list) and revision in supported else None
 
 
-async def initialize(send: Send, named: str = "") -> str | None:
+async def initialize(send: Send, named: str, capabilities: dict[str, Any]) -> str | None:
     """Performs the handshake, and returns the agreed revision or None. If a revision is `named`, only that will do."""
     allowed = (named,) if named else mcp.HANDSHAKE_REVISIONS
-    params = {"protocolVersion": allowed[0], "capabilities": {}, "clientInfo": mcp.IMPLEMENTATION}
+    params = {"protocolVersion": allowed[0], "capabilities": capabilities, "clientInfo": mcp.IMPLEMENTATION}
     revision = result_in(await send(request("initialize", params, ""), "")).get("protocolVersion")
     return revision if revision in allowed and revision != mcp.STATELESS_REVISION else None
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
-from skills_app.infra.channels import NoFreeChannelError, OnProgress, SendCheck
+from skills_app.infra.channels import NoFreeChannelError, RequestHandler, SendCheck
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.relay import Relay
 from skills_app.infra.stdio import ServerCommand, ServerExitedError
@@ -35,7 +35,7 @@ async def ask_over_stdio(
 ) -> tuple[RpcMessage, str]:
     """Returns the response, and the protocol revision that was used."""
     server = repr((command, request.revision))
-    key = SHARED_SESSION if server in pools.stateless_servers else request.session_key
+    key = SHARED_SESSION if server in pools.stateless_servers else request.key_of_session
     response, revision = await _ask(pools, {"server": command.name, "command": command}, key, request, attempt)
     if revision == mcp.STATELESS_REVISION:
         pools.stateless_servers[server] = revision
@@ -51,40 +51,44 @@ async def ask_over_sse(
     attempt: Attempt,
 ) -> tuple[RpcMessage, str]:
     route = {"server": f"sse:{server}", "address": address, "server_headers": headers}
-    return await _ask(pools, route, request.session_key, request, attempt)
+    return await _ask(pools, route, request.key_of_session, request, attempt)
 
 
 async def _ask(
     pools: Pools, route: dict[str, Any], key: str, request: McpRequest, attempt: Attempt
 ) -> tuple[RpcMessage, str]:
-    relay = None if key == SHARED_SESSION else pools.relay
+    relay = None if key.partition(" ")[0] == SHARED_SESSION else pools.relay
+    may_ask = request.may_ask and key != SHARED_SESSION
     # A channel speaks one revision, so a skill that names its own needs its own channel.
     key = f"{key} {request.revision}".rstrip()
     order = route | {"key": key, "method": request.method, "params": request.params}
-    order |= {"headers": dict(request.headers), "revision": request.revision}
+    order |= {"headers": dict(request.headers), "revision": request.revision, "may_ask": may_ask}
+    order |= {"capabilities": request.capabilities, "session_capabilities": request.session_capabilities}
     while relay and (worker := await relay.holder_of(route["server"], key)):
         await attempt.begin_sending()
         seconds = attempt.seconds_left(), request.longest_seconds
-        if answer := await relay.ask(worker, route["server"], key, order, *seconds, request.on_progress):
+        if answer := await relay.ask(worker, route["server"], key, order, *seconds, request.handler):
             return answer["response"], answer["revision"]
         attempt.sending = False
     seconds_to_wait = attempt.seconds_to_connect()
-    answer = await _ask_local_channel(pools, order, seconds_to_wait, attempt.begin_sending, request.on_progress)
+    answer = await _ask_local_channel(pools, order, seconds_to_wait, attempt.begin_sending, request.handler)
     return answer["response"], answer["revision"]
 
 
 async def _ask_local_channel(
-    pools: Pools, order: dict[str, Any], seconds: float, check: SendCheck, on_progress: OnProgress | None
+    pools: Pools, order: dict[str, Any], seconds: float, check: SendCheck, handler: RequestHandler
 ) -> dict[str, Any]:
     """Sends a request over a channel of this process, waiting up to `seconds` for a channel to be free."""
     headers = order.get("server_headers", {})
     if "command" in order:
-        plan = stdio_plan(ServerCommand(*order["command"]), order["revision"])
+        plan = stdio_plan(ServerCommand(*order["command"]), order["revision"], order["session_capabilities"])
     else:
         address = ServerAddress(*order["address"])
-        plan = sse_plan(pools.outbound, order["server"], address, headers, order["revision"])
+        plan = sse_plan(
+            pools.outbound, order["server"], address, headers, order["revision"], order["session_capabilities"]
+        )
     async with pools.channels.using(plan, order["key"], seconds) as (channel, revision):
         await check()
-        message = messages.request(order["method"], order["params"], revision)
-        response = await channel.request(message, order["headers"] | headers, check, on_progress)
+        message = messages.request(order["method"], order["params"], revision, order["capabilities"])
+        response = await channel.request(message, order["headers"] | headers, check, handler, order["may_ask"])
         return {"response": response, "revision": revision}

@@ -69,8 +69,10 @@ class HttpTransport:
         # The token is fetched first, so that a failure to get one is not taken for a failure of the request.
         await self._get_headers(False)
         await self._attempt.begin_sending()
-        message = messages.request(request.method, request.params, session.revision)
-        exchange = Exchange(self._client(session), self._get_headers, self._attempt, message, request.on_progress)
+        message = messages.request(request.method, request.params, session.revision, request.capabilities)
+        exchange = Exchange(self._client(session), self._get_headers, self._attempt, message, request.handler)
+        if session.id and request.may_ask:
+            await exchange.open_second_stream()
         reply, response = await exchange.run(request.headers), exchange.response
         if reply.status in (400, 404) and session.id and response and _is_about_the_session(response):
             response = None
@@ -78,19 +80,19 @@ class HttpTransport:
             # The server may have been restarted, or replaced by a server that speaks another revision.
             pools.stateless_servers.pop(self._server, None)
             await pools.sessions.forget(
-                pool_for(self._server, request.session_key), request.session_key, session.as_stored()
+                pool_for(self._server, request.key_of_session), request.key_of_session, session.as_stored()
             )
         elif session.cookies != cookies_before and self._server not in pools.stateless_servers:
             # The response has come, and a slow Redis must not turn it into a timeout.
             self._attempt.extend(_SECONDS_TO_STORE_COOKIES)
             await pools.sessions.update(
-                pool_for(self._server, request.session_key), request.session_key, session.as_stored()
+                pool_for(self._server, request.key_of_session), request.key_of_session, session.as_stored()
             )
         return response, reply, session
 
     async def _open(self, request: McpRequest) -> HttpSession:
         """Finds or opens the request's session."""
-        pools, key = self._pools, request.session_key
+        pools, key = self._pools, request.key_of_session
         if self._server not in pools.stateless_servers:
             async with pools.session_locks.setdefault((self._server, key), asyncio.Lock()):
                 if self._server not in pools.stateless_servers:
@@ -120,7 +122,7 @@ class HttpTransport:
             self._pools.stateless_servers[self._server] = session.revision
             return session.as_stored()
         self._pools.stateful_servers.add(self._server)
-        return await self._use_session(request.session_key, session.as_stored())
+        return await self._use_session(request.key_of_session, session.as_stored())
 
     async def _negotiate(self, request: McpRequest) -> HttpSession:
         client, named = self._client(session := HttpSession()), request.revision
@@ -144,7 +146,7 @@ class HttpTransport:
         keeps_sessions = named in mcp.HANDSHAKE_REVISIONS or self._server in self._pools.stateful_servers
         stateless = None if keeps_sessions else await messages.discover(probe)
         skips_handshake = named == mcp.STATELESS_REVISION or (stateless and not request.wants_session)
-        revision = None if skips_handshake else await messages.initialize(probe, named)
+        revision = None if skips_handshake else await messages.initialize(probe, named, request.session_capabilities)
         if stateless and not (revision and session.id):
             return HttpSession(stateless)
         if revision:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from functools import partial
+from typing import Any
 
 from django.conf import settings
 from yarl import URL
@@ -41,10 +42,17 @@ class ForeignEndpointError(Exception):
 
 
 def sse_plan(
-    outbound: Outbound, server: str, address: ServerAddress, headers: dict[str, str], revision: str
+    outbound: Outbound,
+    server: str,
+    address: ServerAddress,
+    headers: dict[str, str],
+    revision: str,
+    capabilities: dict[str, Any],
 ) -> ChannelPlan:
     async def handshake(channel: McpChannel) -> str:
-        if agreed := await messages.initialize(lambda message, _: channel.request(message, headers), revision):
+        if agreed := await messages.initialize(
+            lambda message, _: channel.request(message, headers), revision, capabilities
+        ):
             await channel.send(messages.INITIALIZED, headers)
             return agreed
         raise NotConnectedError(messages.no_revision(revision))

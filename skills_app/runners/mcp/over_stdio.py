@@ -1,6 +1,7 @@
 """MCP's stdio transport. Workers start the server with its destination's command, one process for each session."""
 
 from functools import partial
+from typing import Any
 
 from django.conf import settings
 
@@ -12,18 +13,19 @@ from skills_app.infra.stdio import ServerCommand, ServerExitedError, StdioProces
 from skills_app.runners.mcp import messages
 
 
-def stdio_plan(command: ServerCommand, revision: str) -> ChannelPlan:
-    name, opener, handshake = command.name, partial(StdioProcess, command), partial(_handshake, named=revision)
+def stdio_plan(command: ServerCommand, revision: str, capabilities: dict[str, Any]) -> ChannelPlan:
+    name, opener = command.name, partial(StdioProcess, command)
+    handshake = partial(_handshake, named=revision, capabilities=capabilities)
     return ChannelPlan(name, name, name, settings.STDIO_PROCESSES, command, opener, handshake)
 
 
-async def _handshake(child: McpChannel, named: str) -> str:
+async def _handshake(child: McpChannel, named: str, capabilities: dict[str, Any]) -> str:
     async def send(message: RpcMessage, revision: str) -> RpcMessage:
         return await child.request(message)
 
     try:
         # Try `initialize` first, because an older server may hang or exit on a method that it does not know.
-        if named != mcp.STATELESS_REVISION and (revision := await messages.initialize(send, named)):
+        if named != mcp.STATELESS_REVISION and (revision := await messages.initialize(send, named, capabilities)):
             child.notify(messages.INITIALIZED)
             return revision
         if named not in mcp.HANDSHAKE_REVISIONS and (revision := await messages.discover(send)):

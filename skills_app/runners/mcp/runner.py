@@ -7,6 +7,7 @@ from skills_app.infra import large_payloads
 from skills_app.manifests.manifest import Manifest, SkillKind
 from skills_app.manifests.placement import place_input
 from skills_app.runners.base import BeforeSend, Job, Pools
+from skills_app.runners.mcp.handler import AttemptHandler
 from skills_app.runners.mcp.reads import read_data, read_request
 from skills_app.runners.mcp.server import McpServer
 from skills_app.runners.mcp.tool_results import read_result
@@ -38,12 +39,13 @@ class McpRunner:
         params = self._params | {"_meta": meta}
         headers = job.trace_headers | self._placement.headers | self._param_headers()
         headers |= {"X-Skill-Context-ID": context_id, "Idempotency-Key": call_id}
+        handler = AttemptHandler(self._manifest.execution, job.client)
         try:
             result = await self._server.call(
-                pools, self._method, params, headers, before_send, gives_an_object=self._gives_an_object()
+                pools, self._method, params, headers, before_send, handler, gives_an_object=self._gives_an_object()
             )
         finally:
-            job.extra_seconds = self._server.extra_seconds
+            job.extra_seconds = handler.extra_seconds
             job.server_output = self._server.output or job.server_output
         if self._manifest.kind is not SkillKind.TOOL:
             return await large_payloads.process(result, read_data, result, self._manifest, job)

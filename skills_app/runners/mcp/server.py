@@ -1,14 +1,13 @@
 """Sends requests to one MCP server, for a skill or for an import, over whichever transport it has."""
 
 import contextlib
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Collection, Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 from django.conf import settings
 from msgspec import Raw
 
-from skills_app.errors import Code
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
 from skills_app.infra import large_payloads
@@ -22,14 +21,17 @@ from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Po
 from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_errors import status_failure
 from skills_app.runners.mcp import messages
-from skills_app.runners.mcp.failures import last_lines, rpc_failure
+from skills_app.runners.mcp.failures import last_lines, refusal, rpc_failure
+from skills_app.runners.mcp.features import FORM, URL, capabilities_of
+from skills_app.runners.mcp.handler import AttemptHandler
 from skills_app.runners.mcp.http_client import HttpStatusError, ServerAddress
 from skills_app.runners.mcp.messages import McpRequest
 from skills_app.runners.mcp.over_channel import ask_over_sse, ask_over_stdio
 from skills_app.runners.mcp.over_http import HttpTransport, NotStreamableError
 from skills_app.runners.mcp.over_sse import ForeignEndpointError, NoEventStreamError
+from skills_app.runners.mcp.unfinished_results import MAX_ROUNDS, params_with_input, response_of_task
 from skills_app.runners.targets import DestinationAccess, resolve_execution
-from skills_app.runners.timing import Attempt, timed_attempt
+from skills_app.runners.timing import Attempt
 from skills_app.schemas.redaction import Secrets
 
 
@@ -49,8 +51,8 @@ class McpServer:
         self._target, token_url = resolve_execution(execution, access)
         self._auth = credential_provider(execution.auth, self._target, token_url, credentials, connection)
         self._key = self._auth.session_key(session_key)
-        # These describe the latest attempt: the time that progress added, and what a process printed as it exited.
-        self.extra_seconds, self.output = 0.0, ""
+        # What a process printed as it exited, in the latest attempt.
+        self.output = ""
 
     def _hidden(self) -> Secrets:
         return Secrets(self.credentials.values | self._sensitive.values)
@@ -62,14 +64,34 @@ class McpServer:
         params: dict[str, Any],
         headers: Mapping[str, str],
         before_send: BeforeSend,
+        handler: AttemptHandler,
         *,
         gives_an_object: bool,
     ) -> dict[str, Any]:
         """Makes one attempt at a call, and returns its result. Raises AttemptError."""
         # A session keeps a tool's state, so it is preferred when the server also speaks the stateless revision.
         wants_session = gives_an_object or await self._wraps_results(pools)
-        request = self._request(method, params, headers=headers, wants_session=wants_session)
-        return await self.result_of(method, (await self._attempt(pools, request, before_send))[0])
+        ask = partial(self._attempt, pools, features=handler.features, wants_session=wants_session)
+
+        async def send(task_method: str, task_params: dict[str, Any]) -> RpcMessage:
+            return (await ask(task_method, task_params))[0]
+
+        result: dict[str, Any] = {}
+        for _round in range(MAX_ROUNDS):
+            try:
+                added = await params_with_input(result, handler) if result else {}
+                response, _ = await ask(method, params | added, handler, before_send, headers=headers)
+                result = await self.result_of(method, response)
+            except AttemptError as failure:
+                if result and failure.effect is UpstreamEffect.NONE:  # The server has answered an earlier round.
+                    failure.effect = UpstreamEffect.ANSWERED
+                raise
+            if result.get("resultType") == "task":
+                response = await response_of_task(result, send, handler, self._execution.longest_attempt_ms)
+                return await self.result_of(method, response)
+            if result.get("resultType") != "input_required":
+                return result
+        raise refusal(msg("it has asked for more input {count} times.", count=MAX_ROUNDS))
 
     async def _wraps_results(self, pools: Pools) -> bool:
         """Returns whether a tool whose result is not an object can be called in a session.
@@ -81,7 +103,7 @@ class McpServer:
             return True
         if (server := self._server_id(wants_session=True)) not in pools.wraps_results:
             try:
-                response, _ = await self._attempt(pools, self._request("tools/list", {}, wants_session=True))
+                response, _ = await self._attempt(pools, "tools/list", {}, wants_session=True)
             except AttemptError as failure:
                 failure.effect = UpstreamEffect.NONE
                 raise
@@ -90,11 +112,8 @@ class McpServer:
 
     async def send(self, pools: Pools, method: str, params: dict[str, Any]) -> tuple[RpcMessage, str]:
         """Sends a request that is no call. Returns the response, and the revision that was used."""
-        return await self._attempt(pools, self._request(method, params))
-
-    def _request(self, method: str, params: dict[str, Any], **options: Any) -> McpRequest:
-        longest = self._execution.longest_attempt_ms / 1000
-        return McpRequest(method, params, self._key, self._execution.mcp_revision, longest, **options)
+        # Some servers list a tool that asks questions only to a client that can answer them.
+        return await self._attempt(pools, method, params, features=(FORM, URL))
 
     async def result_of(self, method: str, response: RpcMessage) -> dict[str, Any]:
         if response.get("error") is not None:
@@ -106,22 +125,25 @@ class McpServer:
         return result
 
     async def _attempt(
-        self, pools: Pools, request: McpRequest, before_send: BeforeSend | None = None
+        self,
+        pools: Pools,
+        method: str,
+        params: dict[str, Any],
+        handler: AttemptHandler | None = None,
+        before_send: BeforeSend | None = None,
+        *,
+        features: Collection[str] = (),
+        **options: Any,
     ) -> tuple[RpcMessage, str]:
         """Returns the response, and the protocol revision that was used. Raises AttemptError."""
-        timeout = self._execution.timeout_ms / 1000
-        self.extra_seconds, self.output = 0.0, ""
-
-        def restart_timeout() -> None:
-            gained = min(timeout - attempt.seconds_left(), request.longest_seconds - timeout - self.extra_seconds)
-            if gained > 0:
-                attempt.extend(gained)
-                self.extra_seconds += gained
-
-        request.on_progress = restart_timeout
+        handler, revision = handler or AttemptHandler(self._execution), self._execution.mcp_revision
+        request = McpRequest(
+            method, params, self._key, revision, handler.longest_seconds, handler, capabilities_of(features), **options
+        )
+        self.output = ""
         await self._auth.prepare()
         try:
-            async with timed_attempt(self._execution.timeout_ms, before_send) as attempt:
+            async with handler.timing(before_send) as attempt:
                 if self._execution.speaks_http:
                     return await self._ask_with_a_valid_token(pools, request, attempt)
                 return await self._ask_over_stdio(pools, request, attempt)
@@ -130,11 +152,6 @@ class McpServer:
             refused = refused or status_failure(error.reply, self._hidden())
             refused.effect = attempt.effect(refused.effect)
             raise refused from None
-        except AttemptError as failure:
-            if failure.error.code is Code.TIMEOUT and self.extra_seconds:
-                ms = round((timeout + self.extra_seconds) * 1000)
-                failure.error.message = msg("The tool reported progress, but did not finish within {ms} ms.", ms=ms)
-            raise
 
     async def _ask_over_stdio(self, pools: Pools, request: McpRequest, attempt: Attempt) -> tuple[RpcMessage, str]:
         destination = self._target.destination

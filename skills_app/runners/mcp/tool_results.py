@@ -18,7 +18,7 @@ from skills_app.schemas.redaction import Redaction, Secrets, redact
 
 def read_result(result: dict[str, Any], manifest: Manifest, job: Job) -> Any:
     if result.get("resultType", "complete") != "complete":
-        raise refusal(msg("it asks for more input, which cannot be given through this gateway."))
+        raise _unusable(msg("its resultType is not known"))
     blocks, structured = result.get("content") or [], result.get("structuredContent")
     if not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
         raise _unusable(msg("its content is not a list of blocks"))
