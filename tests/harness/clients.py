@@ -34,12 +34,12 @@ def id_of(reply):
 class AccountClient:
     def __init__(self, url, name, key):
         self.url, self.name, self.key = url, name, key
-        self.http = requests.Session()
+        self.http, self.timeout = requests.Session(), 90
         self.http.trust_env = False
         self.http.headers["Authorization"] = f"Bearer {key}"
 
     def request(self, method, path, **options):
-        return self.http.request(method, self.url + path, timeout=90, **options)
+        return self.http.request(method, self.url + path, timeout=self.timeout, **options)
 
     def api(self, method, path, body=None, **options):
         return self.request(method, f"/api/v1{path}", json=body, **options)

@@ -1,9 +1,12 @@
 """Progress, timeouts, cancellation and HTTP+SSE, against a server made with the official SDK."""
 
 import sys
+from functools import partial
 
 import pytest
 
+from tests.gateway.sessions import Session
+from tests.gateway.stateless_server import accepted
 from tests.harness import eventually, unique
 from tests.harness.clients import LONG_TIMEOUT, expect
 from tests.harness.commands import ROOT
@@ -63,6 +66,34 @@ def test_an_imported_read_that_times_out_runs_once_and_is_cancelled(server, orig
     eventually(lambda: agent.call(f"{prefix}_count", {"label": label}, user="lin").json()["data"] == once)
 
 
+def converse(server, endpoint):
+    """A client is asked a question, follows some work and cancels it."""
+    greet, slow, count = (skill_for(server, endpoint, tool) for tool in ("greet", "work", "count"))
+    session, label = Session(server.agent, elicitation={}), unique("work")
+    for is_related in (True, False):
+        messages = session.messages("tools/call", name=greet, arguments={"is_related": is_related})
+        session.answer(next(messages), accepted(name="李雷"))
+        assert next(messages)["result"]["content"][0]["text"] == "Hello, 李雷."
+        yield
+    messages = session.messages("tools/call", "work", name=slow, arguments=work(label, 60), _meta={"progressToken": 1})
+    assert [next(messages)["params"]["progress"] for _ in range(3)] == [0, 1, 2]
+    session.cancel("work")
+    assert "CANCELLED" in list(messages)[-1]["result"]["content"][0]["text"]
+    counts = partial(session.result, "tools/call", name=count, arguments={"label": label})
+    eventually(lambda: counts()["structuredContent"] == {"started": 1, "cancelled": 1})
+
+
+@pytest.mark.parametrize("transport", ["http", "sse", "stdio"])
+def test_questions_progress_and_a_cancellation_pass_over_each_transport(server, origins, transport):
+    assert len(list(converse(server, endpoint_of(server, origins, transport)))) == 2
+
+
+def test_a_session_that_all_callers_share_asks_nobody(server, origins):
+    name = skill_for(server, endpoint_of(server, origins, "sse"), "greet", session="shared")
+    result = Session(server.agent, elicitation={}).result("tools/call", name=name, arguments={"is_related": True})
+    assert result["isError"]
+
+
 def test_a_stream_that_the_sdk_closes_is_resumed(server, origins):
     name = skill_for(server, endpoint_of(server, origins, "http"), "hang_up", side_effects=["sends_email"])
     assert expect(server.agent.call(name, {"label": unique("work")}), 200)["data"] == {"started": 1}
@@ -95,5 +126,10 @@ def test_another_worker_reaches_a_stream_with_its_state_progress_and_cancellatio
     expect(call(slow, work(label, 60, reports=False)), 504, "TIMEOUT")
     eventually(lambda: call(count, {"label": label}).json()["data"] == {"started": 1, "cancelled": 1})
     assert expect(call(add, {"item": "two"}), 200)["data"] == {"cart": ["one", "two"]}
+    # The first question opens the client's session in one worker, and the other worker runs the rest.
+    conversation = converse(server, endpoint)
+    next(conversation)
+    workers.switch()
+    list(conversation)
     workers.release()
     assert "Traceback" not in server.deployment.logs()

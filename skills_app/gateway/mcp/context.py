@@ -6,6 +6,7 @@ from typing import Any
 from django.conf import settings
 
 from skills_app.calls.checks.identity import audience_for, user_for_tool_list
+from skills_app.calls.checks.routing import Audience
 from skills_app.calls.ownership import default_context
 from skills_app.calls.requests import CallRequest
 from skills_app.calls.results.size_budget import smallest
@@ -38,14 +39,18 @@ class McpContext:
     def budget(self, options: CallRequest) -> int | None:
         return smallest(options.max_chars, self.scope.max_chars)
 
-    async def page(self, query: discovery.SkillQuery) -> discovery.SkillPage:
-        """Returns a page of what this URL offers to the request's user."""
+    async def audience(self) -> tuple[Audience, frozenset[str]]:
+        """Returns whom the request is for, and the scopes that only consents which have ended would give."""
         runtime, identity, options = self.runtime, self.identity, self.options()
         user_id, lost_scopes = await user_for_tool_list(runtime, identity, options.named_user)
         context_id = options.context_id or default_context(identity.caller.id, user_id)
-        audience = await audience_for(runtime, identity, user_id, context_id)
+        return await audience_for(runtime, identity, user_id, context_id), lost_scopes
+
+    async def page(self, query: discovery.SkillQuery) -> discovery.SkillPage:
+        """Returns a page of what this URL offers to the request's user."""
+        audience, lost_scopes = await self.audience()
         query = replace(query, tags=self.scope.tags, lost_scopes=lost_scopes, toolset=self.scope.toolset)
-        return await discovery.find_page(identity.snapshot, audience, query, self.scope.pins)
+        return await discovery.find_page(self.identity.snapshot, audience, query, self.scope.pins)
 
     async def call(self, name: str, kind: SkillKind, given: dict[str, Any]) -> tuple[dict[str, Any], CallRequest]:
         """Makes a call. Returns its reply, and its request, which by then names the user."""

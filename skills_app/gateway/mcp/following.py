@@ -75,7 +75,7 @@ class Follower:
             stack.enter_context(runtime.updates.on_change(self._call_id, changed.set))
             ended = stack.enter_context(runtime.waiters.expecting(as_call_id(self._call_id), _SECONDS_IN_A_DAY))
             ended.add_done_callback(lambda _: changed.set())
-            reply = await self._latest()
+            has_ended, reply = ended.done(), await self._latest()
             if has_room := runtime.waiting.has_room(name := reply["execution_metadata"]["skill_name"] or ""):
                 stack.enter_context(runtime.waiting.holding(name))
             while True:
@@ -88,12 +88,12 @@ class Follower:
                 await self._ask(questions)
                 deadline = math.inf if is_patient else self._deadline(reply, updates, questions, seconds_if_held)
                 left = (deadline if task_after is None else began + task_after) - time.monotonic()
-                if left <= 0 or ended.done() or not has_room:
+                if left <= 0 or has_ended or not has_room:
                     return reply
                 is_quiet = not await _is_set(changed, min(left, _KEEP_ALIVE_SECONDS))
                 if is_quiet and self._client.stream:
                     await self._client.stream.keep_alive()
-                if is_quiet or ended.done() or is_held(reply):
+                if (has_ended := ended.done()) or is_quiet or is_held(reply):
                     with contextlib.suppress(DatabaseError):
                         reply = await self._latest()
 

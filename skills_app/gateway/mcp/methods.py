@@ -72,7 +72,7 @@ async def _cacheable_result(context: McpContext) -> dict[str, Any]:
         case "skills/get":
             return await packages.get_package(context)
         case "server/discover":
-            capabilities = _CAPABILITIES | {"extensions": _EXTENSIONS | {mcp.TASKS_EXTENSION: {}}}
+            capabilities: dict[str, Any] = _CAPABILITIES | {"extensions": _EXTENSIONS | {mcp.TASKS_EXTENSION: {}}}
             revisions = [mcp.STATELESS_REVISION, *mcp.HANDSHAKE_REVISIONS]
             return {"supportedVersions": revisions, "capabilities": capabilities, "instructions": _INSTRUCTIONS}
     raise RpcError(mcp.METHOD_NOT_FOUND, msg("There is no method {method!r}.", method=shorten(rpc.method, 80)), 404)

@@ -26,9 +26,10 @@ _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.1, 5
 async def params_with_input(result: dict[str, Any], handler: AttemptHandler) -> dict[str, Any]:
     """Returns the params to add when the request is sent again."""
     questions = result.get("inputRequests") or {}
-    if not isinstance(questions, dict) or any(feature_for(each) not in handler.features for each in questions.values()):
-        raise refusal(msg("it asks for more input, which this client cannot give."))
     added = {"requestState": result["requestState"]} if "requestState" in result else {}
+    is_valid = isinstance(questions, dict) and (questions or added)
+    if not is_valid or any(feature_for(each) not in handler.features for each in questions.values()):
+        raise refusal(msg("it asks for more input, which this client cannot give."))
     async with handler.timing():
         if not questions:  # The server is shedding load, and wants the same request a little later.
             await asyncio.sleep(_SHORTEST_POLL_SECONDS)

@@ -34,6 +34,14 @@ def count(label: str) -> dict[str, object]:
     return dict(counts[label])
 
 
+@server.tool(annotations=reads)
+async def greet(is_related: bool, context: Context) -> str:
+    """Asks for a name. Over HTTP, a question that names no request goes on the session's own stream."""
+    schema = {"type": "object", "properties": {"name": {"type": "string"}}}
+    answer = await context.session.elicit_form("Who?", schema, context.request_id if is_related else None)
+    return f"Hello, {answer.content['name']}."
+
+
 @server.tool()
 async def hang_up(label: str, context: Context) -> dict[str, object]:
     """Closes its stream twice before it answers."""
