@@ -5,10 +5,8 @@ import re
 from functools import partial
 from typing import Any
 
-from skills_app.calls.checks.identity import audience_for, user_for_tool_list
 from skills_app.calls.checks.resource_uris import require_narrowest
 from skills_app.calls.checks.routing import usable_skill
-from skills_app.calls.ownership import default_context
 from skills_app.discovery.denials import always_denied
 from skills_app.discovery.resources import ResourceMatch, find_resource
 from skills_app.discovery.skills import SkillQuery
@@ -88,14 +86,11 @@ def _uri_of(context: McpContext) -> str:
 
 
 async def _find(context: McpContext, uri: str) -> ResourceMatch | None:
-    runtime, identity, scope, options = context.runtime, context.identity, context.scope, context.options()
-    user_id, _ = await user_for_tool_list(runtime, identity, options.named_user)
-    context_id = options.context_id or default_context(identity.caller.id, user_id)
-    audience = await audience_for(runtime, identity, user_id, context_id)
+    scope, (audience, _) = context.scope, await context.audience()
     query = SkillQuery(scope.tags, toolset=scope.toolset, kind=SkillKind.RESOURCE)
-    return find_resource(identity.snapshot, audience, query, scope.pins, uri)
+    return find_resource(context.identity.snapshot, audience, query, scope.pins, uri)
 
 
 def _not_found(context: McpContext, uri: str, message: str = _NO_SUCH_RESOURCE) -> RpcError:
-    code = mcp.INVALID_PARAMS if context.rpc.is_stateless else -32002
+    code = mcp.INVALID_PARAMS if context.rpc.is_stateless else mcp.RESOURCE_NOT_FOUND
     return RpcError(code, message, data={"uri": uri})
