@@ -106,7 +106,7 @@ def test_a_question_is_redacted_and_judged_like_a_result(server, upstream, skill
     server.rule(name, "mask", phase="result", mask={"kinds": ["payment_card"]})
     message = call_tool(server.agent, name, capabilities=FORMS)["inputRequests"]["q"]["params"]["message"]
     assert message == f"Pay with [REDACTED] at {origin}, [REDACTED]?"
-    server.rule(name, "deny", phase="result", when="'payment_card' in found.output")
+    server.rule(name, "withhold", phase="result", when="'payment_card' in found.output")
     assert CARD not in str(refused := call_tool(server.agent, name, capabilities=FORMS))
     assert refused["isError"]
 
