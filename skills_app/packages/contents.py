@@ -134,7 +134,7 @@ def _check_collisions(paths: list[str]) -> None:
 
 def _normalised(path: str, content: bytes) -> bytes:
     """Removes a byte-order mark and CRLF only where they would break the file. Any other file may need them."""
-    text = content.removeprefix(codecs.BOM_UTF8)
+    text = re.sub(rb"\A(?:\xef\xbb\xbf)+", b"", content) if content.startswith(codecs.BOM_UTF8) else content
     is_unix_script = (text.startswith(b"#!") or path.endswith(".sh")) and not path.endswith(".ps1")
     if path == SKILL_FILE or (is_unix_script and b"\0" not in text):
         return re.sub(rb"(?<!\r)\r++\n", b"\n", text)

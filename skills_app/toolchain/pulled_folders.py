@@ -72,7 +72,10 @@ class PulledFolder:
 
     def needs_contents(self, name: str, wanted: Mapping[str, str]) -> bool:
         """Returns whether `update` has a file to write. `wanted` has the SHA-256 of each path."""
-        if name not in self.packages or not self.packages[name].files.keys() <= wanted.keys():
+        if name not in self.packages:
+            return True
+        dropped = ((path, hashes) for path, hashes in self.packages[name].files.items() if path not in wanted)
+        if any(self._hash_of(name, path) in hashes for path, hashes in dropped):
             return True  # A file may take the place of one that is removed.
         return any(self._may_write(name, path, sha256) for path, sha256 in wanted.items())
 

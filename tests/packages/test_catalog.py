@@ -22,11 +22,11 @@ def test_packages_reach_another_installation_whole(own_server, tmp_path):
     assert target.admin.get(first.path)["digest"] == first.digest
 
     # Two versions are past the target's limit, so this passes only if the first is not sent again.
-    drafted(source, package("report", None, files | {"draft.md": b""}), version="1.1.0")
-    done(source.cli(source.admin, "export", tmp_path))
+    drafted(source, package("report", None, files | {"draft.md": b"1"}), version="1.1.0")
+    promote()
     second = drafted(source, package("report", None, files | {"new.py": b""}), version="1.1.0")
     assert "It has a new script: new.py." in promote()
-    assert target.admin.request("GET", f"/api/v1{second.path}/manifest").ok
+    assert not (tmp_path / "skills/report/1.1.0/draft.md").exists()
     assert target.admin.get(second.path)["digest"] == second.digest
     assert "No changes" in done(target.cli(target.admin, "plan", tmp_path))
 

@@ -89,6 +89,7 @@ def test_a_persons_own_files_and_edits_are_never_changed(server, agent, pull, tm
     )
     assert pull(exits=1) == [("written", "参考/目录.md", "SKILL.md", "new.md")]
     assert contents_of(folder) == second | own
+    assert pull(exits=1)[0][0] == "unchanged"
 
     server.owner.do("PATCH", f"/skills/{name}", {"enabled": False})
     assert pull(exits=1) == [("removed", "SKILL.md", "参考/目录.md")]

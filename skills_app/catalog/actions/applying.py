@@ -25,6 +25,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.findings import ManifestError
 from skills_app.messages import msg
+from skills_app.registry.actions.package_files import delete_unused_contents
 from skills_app.rights import require_permission
 
 _SAVERS: list[type[Saver]] = [
@@ -72,6 +73,8 @@ def _apply(applying: Applying, folder: Folder, known_digests: dict[str, str], ex
         plan.changes = [PlannedChange("group", name, Outcome.CREATED, no_members) for name in groups]
         plan.changes += (each for s in SECTIONS for each in section_changes(s, before.sections[s], after.sections[s]))
         plan.changes += (version_change(version, against, toolsets) for version, against in versions)
+        if any(version.manifest.is_package for version, _ in versions):
+            delete_unused_contents()
         warnings = (
             *setup_warnings([version for version, _ in versions]),
             *range_warnings(folder, after.digests),

@@ -57,13 +57,18 @@ def register_loaded(
         (result,) = register_each(current, [(loaded, base)], reason, is_imported=is_imported)
         if isinstance(result, SkillwardError):
             raise result
+        if loaded.manifest.is_package:
+            delete_unused_contents()
     return result
 
 
 def register_each(
     current: Change, manifests: list[tuple[LoadedManifest, Version | None]], reason: str, *, is_imported: bool
 ) -> list[Registration | SkillwardError]:
-    """Registers manifests of different skills, each with its base. One that is refused changes nothing."""
+    """Registers manifests of different skills, each with its base. One that is refused changes nothing.
+
+    The files of a replaced draft are kept for comparing, until the caller runs `delete_unused_contents`.
+    """
     actor = current.actor
     skills = Skill.objects.in_bulk([loaded.manifest.name for loaded, _ in manifests], field_name="name")
     results: list[Registration | SkillwardError] = []
@@ -89,8 +94,6 @@ def register_each(
         _store(current, accepted, actor)
         for version, contents in packages:
             store_contents(version, contents)
-        if packages and replaced:
-            delete_unused_contents()
         current.record_each("version.registered", events, reason)
         for version in replaced:
             if version.health == "degraded":
