@@ -74,6 +74,10 @@ def check_steps_fit(manifest: Manifest, find: FindVersions) -> Iterator[Finding]
         location = ("execution", "steps", step.number - 1, "input")
         yield from _check_paths(step.input, location, targets)
         for target in targets[step.key]:
+            if target.is_package:
+                cause = msg("{name} is a package, which cannot be a step.", name=target.name)
+                yield Finding(Severity.ERROR, "bad_step_input", pointer(location[:-1]), cause, msg("Remove it."))
+                continue
             for field, why, fix in _mismatches(step, target, manifest, targets):
                 cause = msg("The input of {step} does not fit {target}: {why}.", step=step, target=target, why=why)
                 yield Finding(Severity.ERROR, "bad_step_input", pointer((*location, *field)), cause, fix)

@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.harness.clients import expect
+from tests.harness.clients import expect, manifest
 from tests.harness.commands import done
 from tests.harness.pages import visit
+from tests.harness.workflows import flow, step
 from tests.packages.samples import SCRIPT, drafted, new_name, package, published, zipped
 
 KEY = "ghp_" + "a1" * 18
@@ -82,6 +83,8 @@ def test_an_author_uploads_a_package_and_is_offered_nothing_that_needs_an_upstre
     server.force(name)
     expect(server.owner.api("PATCH", f"/skills/{name}/rollout", {"shadow": {"ratio": 1}}), 400)
     expect(server.owner.api("PATCH", f"/skills/{name}/versions/1.0.0/overrides", {"timeout_ms": 1}), 400)
+    workflow = manifest(execution=flow(step(name, paths=["SKILL.md"])))
+    assert "cannot be a step" in expect(server.author.api("POST", "/skills", workflow), 400)["error_message"]
 
 
 def test_a_file_of_secrets_keeps_a_version_in_dev(server):

@@ -9,7 +9,8 @@ from governance.admin.forms import ActionForm, Done
 from governance.admin.uploads import UploadsField
 from policies.models import Account
 from policies.roles import RolePermission
-from skills_app.limits import MAX_ARCHIVE_BYTES, request_too_large
+from skills_app.errors import SkillwardError
+from skills_app.limits import MAX_ARCHIVE_BYTES, MIB, request_too_large
 from skills_app.models import Skill
 from skills_app.registry.actions.registration import Registration, register_package, register_version
 from skills_app.releases.actions.upstream_checks import with_statement_checked
@@ -64,6 +65,11 @@ class PackageForm(ActionForm):
 
     def prepare(self) -> None:
         self.tab_urls = new_skill_tabs()
+
+    def refuse(self, error: SkillwardError) -> None:
+        super().refuse(error)
+        # A page that carried a large archive back would take longer to load than choosing the file again.
+        self.keeps_files &= len(self.cleaned_data["archive"][0].content) <= MIB
 
     def perform(self) -> Done:
         archive, number = self.cleaned_data["archive"][0].content, self.cleaned_data["version"] or None
