@@ -46,7 +46,9 @@ def read_frontmatter(content: bytes) -> Frontmatter:
     document = read_document(source, Limits(manifest_bytes=_MAX_BYTES))
     if not (block and isinstance(document.value, dict)):
         fix = msg('Begin it with the line ---, then "name: ..." and "description: ...", then --- again.')
-        raise refusal("missing_key", msg("The file does not begin with frontmatter."), fix, SKILL_FILE)
+        # The quotation shows an invisible character, which is the usual cause if the file looks right.
+        cause = msg("The file does not begin with frontmatter, but with {text!r}.", text=shorten(content.decode(), 60))
+        raise refusal("missing_key", cause, fix, SKILL_FILE)
     if errors := list(_errors(document)):
         raise ManifestError(errors)
     try:

@@ -31,7 +31,7 @@ QUERIES = {
     ),
     "skills_app/accountgrant/": ". 8, add/ 11, matrix/ 11",
     "skills_app/alert/": ". 6, */change/ 6",
-    "skills_app/call/": ". 8, */change/ 18, */decide/ 22, */example/ 15, */settle/ 7",
+    "skills_app/call/": ". 8, */change/ 19, */decide/ 22, */example/ 16, */settle/ 7",
     "skills_app/channel/": ". 6, */change/ 6, */delete/ 18, */edit/ 18, add/ 4",
     "skills_app/import/": ". 6, */change/ 23, */resume/ 29, do/mcp/ 5, do/openapi/ 5",
     "skills_app/rollout/": (
@@ -39,14 +39,15 @@ QUERIES = {
         "*/shadow/ 25, */testers/ 31"
     ),
     "skills_app/skill/": (
-        ". 12, */change/ 21, */grant/ 20, */kill/ 25, */revive/ 25, */revoke/ 30, add/ 4, do/new/ 4, do/yaml/ 4"
+        ". 12, */change/ 21, */grant/ 20, */kill/ 25, */revive/ 25, */revoke/ 30, add/ 4, do/new/ 4, do/yaml/ 4, "
+        "do/package/ 4"
     ),
     "skills_app/tag/": ". 6, */change/ 7",
     "skills_app/toolset/": ". 6, */change/ 8, */delete/ 41, */edit/ 25, */grant/ 11, */revoke/ 41, add/ 6",
     "skills_app/version/": (
-        ". 6, */activate/ 35, */change/ 52, */close_breaker/ 32, */deactivate/ 30, */delete/ 35, */deprecate/ 30, "
+        ". 6, */activate/ 35, */change/ 52, */close_breaker/ 32, */deactivate/ 30, */delete/ 36, */deprecate/ 30, "
         "*/force/ 20, */open_breaker/ 34, */overrides/ 20, */restore/ 39, */review/ 48, */revise/ 7, */stage/ 46, "
-        "*/try/ 8, */yaml/ 9, add/ 4"
+        "*/file/ 8, */try/ 8, */yaml/ 9, add/ 4"
     ),
 }
 

@@ -17,7 +17,7 @@ def new_name():
 
 def skill_md(name, version="1.0.0", body="Run scripts/run.sh.", more=""):
     metadata = f'metadata:\n  version: "{version}"\n' if version else ""
-    return f"---\nname: {name}\ndescription: 写周报。Writes reports.\n{metadata}{more}---\n\n{body}\n".encode()
+    return f"---\nname: {name}\ndescription: 写周报。\n{metadata}{more}---\n\n{body}\n".encode()
 
 
 def package(name, version="1.0.0", files=None, **parts):
