@@ -135,7 +135,7 @@ def _drift_tasks(skill_ids: set[int]) -> Iterator[VersionTask]:
         if drift.skill_id in skill_ids and not (drift.draft and drift.draft.status in (Status.STAGING, Status.ACTIVE)):
             detail = joined((drift.summary, "" if drift.skill.enabled else msg("The skill is switched off.")))
             version_id = drift.draft_id or drift.approved_id
-            yield VersionTask(version_id, "version", msg("Look at its changed tool"), detail, drift.since)
+            yield VersionTask(version_id, "version", msg("Look at its changed upstream"), detail, drift.since)
 
 
 def _repair_tasks(skill_ids: set[int]) -> Iterator[VersionTask]:

@@ -221,6 +221,8 @@ class Pools:
     sse_servers: set[str] = field(default_factory=set)
     # Whether each MCP server wraps a result that is not an object, so that such a tool can be called in a session.
     wraps_results: dict[str, bool] = field(default_factory=dict)
+    # The endpoints and names of the tools that can ask their questions only under the stateless revision.
+    stateless_tools: set[tuple[str, str]] = field(default_factory=set)
     channels: Channels = field(default_factory=Channels)
     session_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
     interpreters: Interpreters = field(default_factory=Interpreters)

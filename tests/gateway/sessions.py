@@ -7,7 +7,7 @@ from tests.harness import unique
 REVISION = "2025-11-25"
 
 
-class Session:
+class McpSession:
     def __init__(self, account, **capabilities):
         self._account = account
         self._headers = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Version": REVISION}

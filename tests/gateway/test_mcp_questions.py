@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from tests.gateway.sessions import Session
+from tests.gateway.sessions import McpSession
 from tests.gateway.stateless_server import ROOTS, SAMPLE, StatelessServer, accepted, asking, form, publish, said
 from tests.harness import eventually, unique
 from tests.harness.clients import AccountClient, expect
@@ -64,10 +64,10 @@ def test_all_the_rounds_of_a_write_are_one_call_which_only_its_caller_can_go_on_
 
 @pytest.mark.both_modes
 def test_a_client_with_a_session_is_asked_on_its_stream_and_nobody_else_can_answer(server, skill_for):
-    session, name = Session(server.agent, **FORMS), skill_for(asking({"q": form()}))
+    session, name = McpSession(server.agent, **FORMS), skill_for(asking({"q": form()}))
     question = next(messages := session.messages("tools/call", name=name))
     assert (question["method"], question["params"]) == ("elicitation/create", form()["params"])
-    Session(server.account("agent"), **FORMS).answer(question, accepted(name="Mallory"))
+    McpSession(server.account("agent"), **FORMS).answer(question, accepted(name="Mallory"))
     session.answer(question, accepted(name="Lin"))
     assert "Lin" in words(next(messages)["result"])
 
@@ -96,7 +96,7 @@ def test_a_question_that_is_not_allowed_never_reaches_the_client(server, skill_f
 def test_a_client_without_elicitation_gets_an_error_at_once(server, skill_for):
     name = skill_for(asking({"q": form()}))
     assert "asks for more input" in expect(server.agent.call(name), 422, "UPSTREAM_REJECTED")["error_message"]
-    assert "asks for more input" in words(Session(server.agent).result("tools/call", name=name))
+    assert "asks for more input" in words(McpSession(server.agent).result("tools/call", name=name))
 
 
 def test_a_question_is_redacted_and_judged_like_a_result(server, upstream, skill_for):
@@ -122,7 +122,7 @@ def test_an_answer_is_not_sent_once_the_skill_has_been_switched_off(server, skil
 def test_a_question_outlasts_the_timeout_and_the_wait_but_not_its_own_limit(own_server, upstream):
     server = own_server(MCP_WAIT_SECONDS=1, MCP_ANSWER_SECONDS=3)
     name = publish(server, upstream.route(StatelessServer(do=asking({"q": form()}))), "do", timeout_ms=1000)
-    question, ended = Session(server.agent, **FORMS).messages("tools/call", name=name)
+    question, ended = McpSession(server.agent, **FORMS).messages("tools/call", name=name)
     assert question["method"] == "elicitation/create"
     assert "CANCELLED: The upstream asked the user a question, and no answer came." in words(ended["result"])
 
@@ -142,7 +142,7 @@ def reporting(*reports):
 def test_progress_comes_in_order_before_the_result_and_without_text_that_a_rule_could_hide(server, upstream):
     reports = [{"progress": 0.5, "total": 2, "message": CARD}, {"progress": 0.5}, {"progress": "x"}, {"progress": 2}]
     name = publish(server, upstream.route(Scripted(tool("do"), result=reporting(*reports))), "do")
-    session = Session(server.agent)
+    session = McpSession(server.agent)
 
     def progress():
         *notes, last = session.messages("tools/call", name=name, _meta={"progressToken": 7})
@@ -159,7 +159,7 @@ def test_progress_comes_in_order_before_the_result_and_without_text_that_a_rule_
 def test_a_cancelled_write_is_cancelled_upstream_and_its_first_repeat_learns_that(server, upstream):
     scripted = Scripted(tool("do"), result=(held := Held()))
     name = publish(server, upstream.route(scripted), "do", side_effects=["sends_email"])
-    session, stranger = Session(server.agent), Session(server.agent)
+    session, stranger = McpSession(server.agent), McpSession(server.agent)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(session.result, "tools/call", request_id=1, name=name)
         eventually(lambda: scripted.count("tools/call"))

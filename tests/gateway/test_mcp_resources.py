@@ -86,6 +86,10 @@ def test_each_kind_is_in_its_own_lists(server, agent, library):
     assert [each["name"] for each in Agent(server.url, agent.key).tools("anthropic")] == [f"{prefix}_ship"]
     expect(agent.request("GET", "/skills?kind=package&as=openai"), 400, "BAD_REQUEST")
     assert tool_names(agent) == [f"{prefix}_ship", "skillward_result"]
+    server.grant(
+        agent.request("GET", "/skills?kind=prompt").json()["skills"][0]["name"], reader := server.account("agent")
+    )
+    assert tool_names(reader) == ["skillward_result"]
     assert names_in(ask(agent, "prompts/list", query="?mode=search"), "prompts") == [f"{prefix}_greet"]
     assert read(agent, "docs://people/1", query="?mode=search")["contents"][0]["uri"] == "docs://people/1"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.connections.providers import FakeProvider, own_agent
-from tests.gateway.sessions import Session
+from tests.gateway.sessions import McpSession
 from tests.gateway.stateless_server import TASKS, StatelessServer, UpstreamTask, accepted, asking, form, publish
 from tests.harness import eventually, unique
 from tests.harness.clients import LONG_TIMEOUT
@@ -64,7 +64,7 @@ def test_cancelling_a_task_cancels_the_upstreams(server, upstream):
 
 
 def test_an_earlier_client_gets_a_task_when_it_asks_for_one(server, upstream):
-    session = Session(server.agent, elicitation={})
+    session = McpSession(server.agent, elicitation={})
     name = publish(server, upstream.route(StatelessServer(do=asking({"q": form()}))), "do")
     assert session.capabilities["tasks"]["requests"] == {"tools": {"call": {}}}
     task, unwanted = ({"taskId": session.result("tools/call", name=name, task={})["task"]["taskId"]} for _ in range(2))
@@ -99,7 +99,7 @@ def test_a_confirmation_is_a_link_and_opening_it_confirms_nothing(server, upstre
     assert link_in(asked)["url"] == f"{server.url}/me/calls/{call_id_in(declined)}"
     assert "pending" in declined["content"][0]["text"]
 
-    session = Session(server.agent, **LINKS)
+    session = McpSession(server.agent, **LINKS)
     meta = {"skillward/user-id": person.user, "skillward/context-id": "other"}
     question = next(messages := session.messages("tools/call", name=part.name, _meta=meta))
     session.answer(question, OPENED)
@@ -132,7 +132,7 @@ def test_a_call_goes_through_once_its_user_has_consented_and_connected(server, u
     def refusals():
         return len(server.security.get("/calls", skill=name)["results"])
 
-    session = Session(agent, **LINKS)
+    session = McpSession(agent, **LINKS)
     messages = session.messages("tools/call", name=name)
     # Each time, the user is still on the page when the call is tried again.
     session.answer(next(messages), OPENED)

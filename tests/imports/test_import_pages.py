@@ -92,7 +92,7 @@ def test_an_owner_chooses_to_pause_and_hears_of_drift(own_server, upstream):
     page.reload()
     page.goto("/admin/")
     page.shows("mail_send@1.1.0 holds the change. The skill is switched off.")
-    page.press("Look at its changed tool")
+    page.press("Look at its changed upstream")
     page.shows("with a copy to <b>us.")
     visit(server.security).shows("Give the security review")
 

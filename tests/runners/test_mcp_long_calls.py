@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from tests.gateway.sessions import Session
+from tests.gateway.sessions import McpSession
 from tests.gateway.stateless_server import accepted
 from tests.harness import eventually, unique
 from tests.harness.clients import LONG_TIMEOUT, expect
@@ -69,7 +69,7 @@ def test_an_imported_read_that_times_out_runs_once_and_is_cancelled(server, orig
 def converse(server, endpoint):
     """A client is asked a question, follows some work and cancels it."""
     greet, slow, count = (skill_for(server, endpoint, tool) for tool in ("greet", "work", "count"))
-    session, label = Session(server.agent, elicitation={}), unique("work")
+    session, label = McpSession(server.agent, elicitation={}), unique("work")
     for is_related in (True, False):
         messages = session.messages("tools/call", name=greet, arguments={"is_related": is_related})
         session.answer(next(messages), accepted(name="李雷"))
@@ -88,9 +88,21 @@ def test_questions_progress_and_a_cancellation_pass_over_each_transport(server, 
     assert len(list(converse(server, endpoint_of(server, origins, transport)))) == 2
 
 
+@pytest.mark.parametrize(("transport", "side_effect"), [("http", "sends_email"), ("stdio", "none")])
+def test_a_tool_that_cannot_ask_in_a_session_is_called_without_one(server, origins, transport, side_effect):
+    name = skill_for(server, endpoint_of(server, origins, transport), "confirm", side_effects=[side_effect])
+    session = McpSession(server.agent, elicitation={})
+    if side_effect != "none":
+        assert (
+            "If it did not take effect, call it again" in session.result("tools/call", name=name)["content"][0]["text"]
+        )
+    session.answer(next(messages := session.messages("tools/call", name=name)), accepted())
+    assert next(messages)["result"]["content"][0]["text"] == "accept"
+
+
 def test_a_session_that_all_callers_share_asks_nobody(server, origins):
     name = skill_for(server, endpoint_of(server, origins, "sse"), "greet", session="shared")
-    result = Session(server.agent, elicitation={}).result("tools/call", name=name, arguments={"is_related": True})
+    result = McpSession(server.agent, elicitation={}).result("tools/call", name=name, arguments={"is_related": True})
     assert result["isError"]
 
 

@@ -179,9 +179,9 @@ class GateForm(RolloutForm):
 
 class DriftForm(RolloutForm):
     title = _("Change")
-    intro = _("Agents always see the approved text. But a tool whose text has changed may also act differently.")
+    intro = _("Agents always see the approved text. But an upstream whose text has changed may also act differently.")
 
-    pause_on_drift = forms.BooleanField(label=_("Switch the skill off when its MCP tool changes"), required=False)
+    pause_on_drift = forms.BooleanField(label=_("Switch the skill off when its MCP server changes it"), required=False)
 
     def prepare(self) -> None:
         self.initial = {"pause_on_drift": self.subject.pause_on_drift}

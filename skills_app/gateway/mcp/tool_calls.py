@@ -68,7 +68,14 @@ class ToolMethods:
             without_output = frozenset[str]()
         revision = {"is_stateless": self._rpc.is_stateless, "lists_tasks": self._context.client.has_older_tasks}
         tools = encoded_tools(page, without_output, is_first=not cursor, **revision)
+        if not (page.versions or cursor) and await self._has_reads():
+            return {"tools": [BUILT_IN[mcp.RESULT_TOOL]]}
         return {"tools": tools} | ({"nextCursor": page.next} if page.next else {})
+
+    async def _has_reads(self) -> bool:
+        """A read that is pending or was cut short is collected with a tool, even by a client that has no others."""
+        queries = (discovery.SkillQuery(kind=kind, limit=1) for kind in (SkillKind.RESOURCE, SkillKind.PROMPT))
+        return any([(await self._context.page(query)).versions for query in queries])
 
     async def call_tool(self) -> ToolResult:
         name, given = self._rpc.params.get("name"), self._rpc.params.get("arguments")

@@ -32,6 +32,8 @@ class McpRequest:
     handler: RequestHandler
     # The client's capabilities, as the server is told of them.
     capabilities: dict[str, Any]
+    # The key of the process that the call has used on each stdio server. All of the call's requests share this.
+    process_keys: dict[str, str]
     headers: Mapping[str, str] = field(default_factory=dict)
     # Decides which to use when a server supports both sessions and the stateless revision.
     wants_session: bool = False

@@ -36,6 +36,8 @@ async def ask_over_stdio(
     """Returns the response, and the protocol revision that was used."""
     server = repr((command, request.revision))
     key = SHARED_SESSION if server in pools.stateless_servers else request.key_of_session
+    # A call stays with one process, since only that knows its task or can read its request state.
+    key = request.process_keys.setdefault(server, key)
     response, revision = await _ask(pools, {"server": command.name, "command": command}, key, request, attempt)
     if revision == mcp.STATELESS_REVISION:
         pools.stateless_servers[server] = revision

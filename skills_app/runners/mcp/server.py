@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
@@ -22,14 +22,20 @@ from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_errors import status_failure
 from skills_app.runners.mcp import messages
 from skills_app.runners.mcp.failures import last_lines, refusal, rpc_failure
-from skills_app.runners.mcp.features import FORM, URL, capabilities_of
+from skills_app.runners.mcp.features import FORM, QUESTIONS, URL, capabilities_of
 from skills_app.runners.mcp.handler import AttemptHandler
 from skills_app.runners.mcp.http_client import HttpStatusError, ServerAddress
 from skills_app.runners.mcp.messages import McpRequest
 from skills_app.runners.mcp.over_channel import ask_over_sse, ask_over_stdio
 from skills_app.runners.mcp.over_http import HttpTransport, NotStreamableError
 from skills_app.runners.mcp.over_sse import ForeignEndpointError, NoEventStreamError
-from skills_app.runners.mcp.unfinished_results import MAX_ROUNDS, params_with_input, response_of_task
+from skills_app.runners.mcp.unfinished_results import (
+    MAX_ROUNDS,
+    may_have_asked,
+    params_with_input,
+    require_safe_to_resend,
+    response_of_task,
+)
 from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.runners.timing import Attempt
 from skills_app.schemas.redaction import Secrets
@@ -51,6 +57,7 @@ class McpServer:
         self._target, token_url = resolve_execution(execution, access)
         self._auth = credential_provider(execution.auth, self._target, token_url, credentials, connection)
         self._key = self._auth.session_key(session_key)
+        self._process_keys: dict[str, str] = {}
         # What a process printed as it exited, in the latest attempt.
         self.output = ""
 
@@ -71,7 +78,13 @@ class McpServer:
         """Makes one attempt at a call, and returns its result. Raises AttemptError."""
         # A session keeps a tool's state, so it is preferred when the server also speaks the stateless revision.
         wants_session = gives_an_object or await self._wraps_results(pools)
-        ask = partial(self._attempt, pools, features=handler.features, wants_session=wants_session)
+        tool = self._execution.endpoint, self._execution.upstream_name
+        may_switch = not (self._execution.mcp_revision or handler.features.isdisjoint(QUESTIONS))
+
+        async def ask(*request: Any, **options: Any) -> tuple[RpcMessage, str]:
+            revision = mcp.STATELESS_REVISION if may_switch and tool in pools.stateless_tools else ""
+            options |= {"features": handler.features, "wants_session": wants_session, "revision": revision}
+            return await self._attempt(pools, *request, **options)
 
         async def send(task_method: str, task_params: dict[str, Any]) -> RpcMessage:
             return (await ask(task_method, task_params))[0]
@@ -80,7 +93,11 @@ class McpServer:
         for _round in range(MAX_ROUNDS):
             try:
                 added = await params_with_input(result, handler) if result else {}
-                response, _ = await ask(method, params | added, handler, before_send, headers=headers)
+                response, revision = await ask(method, params | added, handler, before_send, headers=headers)
+                if may_switch and revision != mcp.STATELESS_REVISION and may_have_asked(response):
+                    pools.stateless_tools.add(tool)
+                    require_safe_to_resend(response, self._execution)
+                    continue
                 result = await self.result_of(method, response)
             except AttemptError as failure:
                 if result and failure.effect is UpstreamEffect.NONE:  # The server has answered an earlier round.
@@ -133,13 +150,13 @@ class McpServer:
         before_send: BeforeSend | None = None,
         *,
         features: Collection[str] = (),
+        revision: str = "",
         **options: Any,
     ) -> tuple[RpcMessage, str]:
         """Returns the response, and the protocol revision that was used. Raises AttemptError."""
-        handler, revision = handler or AttemptHandler(self._execution), self._execution.mcp_revision
-        request = McpRequest(
-            method, params, self._key, revision, handler.longest_seconds, handler, capabilities_of(features), **options
-        )
+        handler, revision = handler or AttemptHandler(self._execution), revision or self._execution.mcp_revision
+        options |= {"handler": handler, "capabilities": capabilities_of(features), "process_keys": self._process_keys}
+        request = McpRequest(method, params, self._key, revision, handler.longest_seconds, **options)
         self.output = ""
         await self._auth.prepare()
         try:
@@ -180,9 +197,9 @@ class McpServer:
                 raise
         return await self._ask_over_http(pools, request, attempt)
 
-    def _server_id(self, *, wants_session: bool) -> str:
+    def _server_id(self, *, wants_session: bool, revision: str = "") -> str:
         choices = self._execution.constant_headers, wants_session
-        named = filter(None, [self._execution.mcp_revision])
+        named = filter(None, [revision])
         return _signed_id(self._url(), repr(choices), *self._auth.identity, *named)
 
     def _url(self) -> str:
@@ -197,7 +214,8 @@ class McpServer:
             credentials = await self._auth.headers(pools, attempt.seconds_to_connect())
             return self._execution.constant_headers | credentials
 
-        server, target, query = self._server_id(wants_session=request.wants_session), self._target, self._auth.query
+        server = self._server_id(wants_session=request.wants_session, revision=request.revision)
+        target, query = self._target, self._auth.query
         origin, certificates = target.destination.origin, target.destination.ca_certificates
         address = ServerAddress(self._url(), origin, certificates, query, [*query.values(), *target.credentials])
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats import mcp
 from skills_app.formats.jsontext import as_floats
 from skills_app.formats.mcp import RpcMessage
+from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, UpstreamEffect
 from skills_app.runners.mcp import messages
@@ -20,7 +23,28 @@ from skills_app.runners.mcp.http_client import in_background
 Send = Callable[[str, dict[str, Any]], Awaitable[RpcMessage]]
 
 MAX_ROUNDS = 20
+_FASTMCP_ERROR = re.compile(r"Tool '[^']*' returned an InputRequiredResult ")
+_SDK_ERROR = "Handler returned an invalid result"
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.1, 5
+
+
+def may_have_asked(response: RpcMessage) -> bool:
+    """Returns whether the server failed as it does when a tool's result asks for input in a session."""
+    reason = str(messages.error_in(response).get("message"))
+    return reason == _SDK_ERROR or bool(_FASTMCP_ERROR.match(reason))
+
+
+def require_safe_to_resend(response: RpcMessage, execution: Execution) -> None:
+    """The SDK gives the same error for any result that it cannot send, so a write may already have been done."""
+    if not execution.repeatable and messages.error_in(response)["message"] == _SDK_ERROR:
+        cause = msg("The upstream could not send its result, which is probably a question that a session cannot carry.")
+        suggestion = msg(
+            "If it did not take effect, call it again, and it will be asked without a session. "
+            "Its author can make that permanent with execution.mcp_revision: {revision}.",
+            revision=mcp.STATELESS_REVISION,
+        )
+        error = SkillwardError(Code.UPSTREAM_REJECTED, cause, suggestion, status=422)
+        raise AttemptError(error, UpstreamEffect.ANSWERED)
 
 
 async def params_with_input(result: dict[str, Any], handler: AttemptHandler) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import anyio
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.streamable_http import EventMessage, EventStore
+from mcp_types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
 from mcp_types import ToolAnnotations as Hints
 
 server, reads = MCPServer("slow", log_level="CRITICAL"), Hints(read_only_hint=True)
@@ -40,6 +41,15 @@ async def greet(is_related: bool, context: Context) -> str:
     schema = {"type": "object", "properties": {"name": {"type": "string"}}}
     answer = await context.session.elicit_form("Who?", schema, context.request_id if is_related else None)
     return f"Hello, {answer.content['name']}."
+
+
+@server.tool()
+def confirm(context: Context) -> str | InputRequiredResult:
+    """Asks in the way that only the stateless revision has."""
+    if context.input_responses:
+        return context.input_responses["sure"].action
+    params = ElicitRequestFormParams(message="Sure?", requested_schema={"type": "object", "properties": {}})
+    return InputRequiredResult(input_requests={"sure": ElicitRequest(params=params)}, request_state="asked")
 
 
 @server.tool()
