@@ -72,6 +72,16 @@ def test_a_client_with_a_session_is_asked_on_its_stream_and_nobody_else_can_answ
     assert "Lin" in words(next(messages)["result"])
 
 
+def test_a_question_whose_stream_was_lost_is_asked_again_when_the_call_is_collected(server, skill_for):
+    session, name = McpSession(server.agent, **FORMS), skill_for(asking({"q": form()}))
+    next(lost := session.messages("tools/call", name=name))
+    lost.close()
+    (call,) = server.security.get("/calls", skill=name)["results"]
+    messages = session.messages("tools/call", name="skillward_result", arguments={"call_id": call["id"]})
+    session.answer(next(messages), accepted(name="Lin"))
+    assert "Lin" in words(next(messages)["result"])
+
+
 def test_a_workflows_step_asks_the_workflows_caller(server, skill_for):
     name = server.publish(execution=flow(step(skill_for(asking({"q": form()})))))
     asked = call_tool(server.agent, name, capabilities=FORMS)

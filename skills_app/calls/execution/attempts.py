@@ -87,7 +87,9 @@ class Attempts:
         if self._manifest.execution.method in ("python", "workflow"):
             self._job.skill_services = self._job.step_executor = steps_for(self.checked)
         elif self._manifest.execution.method == "mcp":
-            outermost = self._parents[0].call if self._parents else self._call
+            # A Python skill's own timeout would run while its dependency waited for the user.
+            may_ask = self._parents and all(parent.kind is not ChildKind.DEPENDENCY for parent in self._parents)
+            outermost = self._parents[0].call if may_ask else self._call
             self._job.client = self._client = ClientOfCall(self._runtime, self._call, self.checked, outermost)
         version = await self._pass_breaker()
         try:

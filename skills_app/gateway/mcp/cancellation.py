@@ -42,11 +42,10 @@ class Cancellation:
             self._listening.__exit__(None, None, None)
 
     def _watch(self) -> None:
-        self._watching = asyncio.create_task(self._until_disconnected())
+        self._watching = asyncio.create_task(self._cancel_on_disconnect())
 
-    async def _until_disconnected(self) -> None:
-        while (await self._client.request.receive())["type"] != "http.disconnect":
-            pass
+    async def _cancel_on_disconnect(self) -> None:
+        await self._client.until_disconnected()
         self._cancel()
 
     def _cancel(self) -> None:

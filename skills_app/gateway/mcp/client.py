@@ -78,6 +78,10 @@ class McpClient:
     async def authenticate_again(self) -> None:
         self.identity = await authenticate(self.request)
 
+    async def until_disconnected(self) -> None:
+        while (await self.request.receive())["type"] != "http.disconnect":
+            pass
+
     def answerable(self, questions: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
         return {key: each for key, each in questions.items() if feature_for(each) in self.features}
 

@@ -75,6 +75,10 @@ class Follower:
             stack.enter_context(runtime.updates.on_change(self._call_id, changed.set))
             ended = stack.enter_context(runtime.waiters.expecting(as_call_id(self._call_id), _SECONDS_IN_A_DAY))
             ended.add_done_callback(lambda _: changed.set())
+            if self._client.stream and not self._client.rpc.is_stateless:
+                # Such a client cancels nothing by hanging up, but then nobody is left to wait for.
+                stack.callback((gone := asyncio.create_task(self._client.until_disconnected())).cancel)
+                gone.add_done_callback(lambda _: ended.done() or ended.set_result(None))
             has_ended, reply = ended.done(), await self._latest()
             if has_room := runtime.waiting.has_room(name := reply["execution_metadata"]["skill_name"] or ""):
                 stack.enter_context(runtime.waiting.holding(name))
@@ -92,6 +96,8 @@ class Follower:
                     return reply
                 is_quiet = not await _is_set(changed, min(left, _KEEP_ALIVE_SECONDS))
                 if is_quiet and self._client.stream:
+                    if is_patient:
+                        await self._client.stream.open()
                     await self._client.stream.keep_alive()
                 if (has_ended := ended.done()) or is_quiet or is_held(reply):
                     with contextlib.suppress(DatabaseError):

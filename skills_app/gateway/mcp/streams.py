@@ -15,11 +15,14 @@ class ResponseStream:
     def __init__(self, send: Send) -> None:
         self._send, self.is_open = send, False
 
-    async def send(self, message: dict[str, Any]) -> None:
+    async def open(self) -> None:
         if not self.is_open:
             self.is_open, headers = True, _HEADERS | {"Content-Type": "text/event-stream"}
             raw = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
             await self._send({"type": "http.response.start", "status": 200, "headers": raw})
+
+    async def send(self, message: dict[str, Any]) -> None:
+        await self.open()
         await self._send({"type": "http.response.body", "body": _event(message), "more_body": True})
 
     async def keep_alive(self) -> None:
