@@ -47,7 +47,7 @@ QUERIES = {
     "skills_app/version/": (
         ". 6, */activate/ 35, */change/ 52, */close_breaker/ 32, */deactivate/ 30, */delete/ 36, */deprecate/ 30, "
         "*/force/ 20, */open_breaker/ 34, */overrides/ 20, */restore/ 39, */review/ 48, */revise/ 7, */stage/ 46, "
-        "*/file/ 8, */try/ 8, */yaml/ 9, add/ 4"
+        "*/file/ 9, */try/ 8, */yaml/ 9, add/ 4"
     ),
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from skills_app.client import Client
 from skills_app.stats.buckets import is_covered
 from tests.harness import free_port
 from tests.harness.clients import expect
-from tests.harness.commands import done, refused, skillward
+from tests.harness.commands import SKILLWARD, done, refused, run, skillward
 from tests.packages.samples import contents_of, drafted, new_name, package, published, write_folder
 
 _SECOND = {"scripts/run.sh": None, "scripts/run.sh/main.py": b"#!/usr/bin/env python\n", "参考/目录.md": b"2\r\n"}
@@ -24,13 +25,13 @@ def agent(server):
 
 @pytest.fixture
 def pull(server, agent, tmp_path):
-    def run(*options, folder=tmp_path, exits=0):
+    def outcomes(*options, folder=tmp_path, exits=0):
         """Returns each package's outcome, with the files that were kept."""
         result = server.cli(agent, "pull", folder, "--json", *options)
         assert result.returncode == exits, result.stdout + result.stderr
         return [(each["outcome"], *each["kept"]) for each in json.loads(result.stdout)["results"]]
 
-    return run
+    return outcomes
 
 
 @pytest.mark.both_modes
@@ -166,3 +167,13 @@ def test_a_download_that_needs_approval_is_asked_for_once(server, agent, pull, t
     assert agent.request("GET", f"/calls/{held['id']}?wait=60").status_code == 200
     assert f"Written: {name}@1.0.0" in done(server.cli(agent, "pull", tmp_path))
     assert (pull(), contents_of(tmp_path / name)) == ([("unchanged",)], contents)
+
+
+@pytest.mark.slow
+def test_of_several_pulls_at_once_one_writes(server, agent, tmp_path):
+    published(server, agent, contents := package(name := new_name(), files={f"f/{n}": b"x" for n in range(500)}))
+    env = {"SKILLWARD_URL": server.url, "SKILLWARD_KEY": agent.key}
+    with ThreadPoolExecutor(3) as pool:
+        printed = list(pool.map(lambda _: done(run(*SKILLWARD, "pull", ".", env=env, cwd=tmp_path)), range(3)))
+    assert sorted(text.partition(":")[0] for text in printed) == ["Unchanged", "Unchanged", "Written"]
+    assert contents_of(tmp_path / name) == contents
