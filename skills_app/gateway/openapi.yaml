@@ -265,7 +265,7 @@ paths:
   /mcp:
     post:
       operationId: mcp
-      summary: The same skills as MCP tools, over Streamable HTTP
+      summary: The same skills as MCP tools, resources and prompts, over Streamable HTTP
       tags: [agents]
       security: [{key: []}]
       parameters:
@@ -275,10 +275,10 @@ paths:
         - {name: max_chars, in: query, description: The size budget of each result., schema: {type: integer, minimum: 1, maximum: 999999999}}
       requestBody: {required: true, description: A JSON-RPC message., content: {application/json: {schema: {type: object}}}}
       responses:
-        "202": {description: It was a notification.}
+        "202": {description: It was a notification, or the answer to a question.}
         default:
-          description: A JSON-RPC response, or a list of them for a batch.
-          content: {application/json: {schema: {type: [object, array]}}}
+          description: A JSON-RPC response, or a list of them for a batch. It is an event stream if progress or a question comes first.
+          content: {application/json: {schema: {type: [object, array]}}, text/event-stream: {schema: {type: string}}}
   /mcp/{toolset}:
     post:
       operationId: mcp_toolset
@@ -293,10 +293,10 @@ paths:
         - {name: max_chars, in: query, description: The size budget of each result., schema: {type: integer, minimum: 1, maximum: 999999999}}
       requestBody: {required: true, description: A JSON-RPC message., content: {application/json: {schema: {type: object}}}}
       responses:
-        "202": {description: It was a notification.}
+        "202": {description: It was a notification, or the answer to a question.}
         default:
-          description: A JSON-RPC response, or a list of them for a batch.
-          content: {application/json: {schema: {type: [object, array]}}}
+          description: A JSON-RPC response, or a list of them for a batch. It is an event stream if progress or a question comes first.
+          content: {application/json: {schema: {type: [object, array]}}, text/event-stream: {schema: {type: string}}}
   /metrics:
     get:
       operationId: read_metrics

@@ -78,7 +78,7 @@ class Follower:
             if self._client.stream and not self._client.rpc.is_stateless:
                 # Such a client cancels nothing by hanging up, but then nobody is left to wait for.
                 stack.callback((gone := asyncio.create_task(self._client.until_disconnected())).cancel)
-                gone.add_done_callback(lambda _: ended.done() or ended.set_result(None))
+                gone.add_done_callback(lambda _: ended.cancel())
             has_ended, reply = ended.done(), await self._latest()
             if has_room := runtime.waiting.has_room(name := reply["execution_metadata"]["skill_name"] or ""):
                 stack.enter_context(runtime.waiting.holding(name))
