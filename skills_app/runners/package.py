@@ -21,4 +21,6 @@ class PackageRunner:
         self._files = {find_file(manifest, path) for path in job.input["paths"]}
 
     async def run(self, pools: Pools, before_send: BeforeSend) -> Any:
-        return {"files": len(self._files), "bytes": sum(file.size for file in self._files)}
+        counts = {"files": len(self._files), "bytes": sum(file.size for file in self._files)}
+        # With the path, a read that is collected later can still be given its file.
+        return counts | ({"path": next(iter(self._files)).path} if len(self._files) == 1 else {})

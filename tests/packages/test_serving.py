@@ -7,7 +7,7 @@ import random
 import pytest
 
 from tests.harness.clients import expect
-from tests.harness.tooling import rpc, tool_names, with_official_client
+from tests.harness.tooling import call_tool, rpc, tool_names, with_official_client
 from tests.packages.samples import IMAGE, SCRIPT, drafted, new_name, package, published
 
 
@@ -94,3 +94,15 @@ def test_the_official_client_reads_a_package_as_ordinary_resources(server, agent
         return (await client.read_resource(f"skill://{name}/assets/caf%C3%A9.png")).contents[0].blob
 
     assert base64.b64decode(with_official_client(agent, "legacy", work)) == IMAGE
+
+
+def test_an_mcp_client_collects_a_file_once_its_read_is_approved(server, agent):
+    published(server, agent, contents := package(name := new_name()))
+    server.rule(name, "require_approval")
+    held = {
+        "call_id": rpc(agent, "resources/read", {"uri": f"skill://{name}/SKILL.md"}).json()["error"]["data"]["call_id"]
+    }
+    assert "pending" in call_tool(agent, "skillward_result", held | {"wait": 0})["content"][0]["text"]
+    server.security.do("POST", f"/calls/{held['call_id']}/decision", {"decision": "approve"})
+    (block,) = call_tool(agent, "skillward_result", held)["content"]
+    assert block["resource"]["text"].encode() == contents["SKILL.md"]

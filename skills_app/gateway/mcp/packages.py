@@ -6,6 +6,7 @@ import unicodedata
 from typing import Any
 from urllib.parse import quote, unquote
 
+from skills_app.calls.requests import CallRequest
 from skills_app.discovery.skills import MAX_LIMIT, SkillQuery
 from skills_app.errors import SkillwardError
 from skills_app.formats import mcp
@@ -112,12 +113,17 @@ async def read_file(context: McpContext) -> dict[str, Any]:
     if request.dry_run:
         return {"contents": []}
     try:
-        find_file(manifest := await package_read_by(context.identity, request, reply), path)
-        content = await asyncio.shield(load_bytes(manifest, path))
+        return {"contents": [await file_read_by(context, request, reply, path) | {"uri": context.rpc.params["uri"]}]}
     except SkillwardError as error:
         raise RpcError.of(error, mcp.INVALID_PARAMS) from None
+
+
+async def file_read_by(context: McpContext, request: CallRequest, reply: dict[str, Any], path: str) -> dict[str, str]:
+    """Returns the file that a successful call has read, as the contents of a resource."""
+    find_file(manifest := await package_read_by(context.identity, request, reply), path)
+    content = await asyncio.shield(load_bytes(manifest, path))
     body = await large_payloads.process(content, _text_or_blob, content)
-    return {"contents": [{"uri": context.rpc.params["uri"], "mimeType": media_type_of(path), **body}]}
+    return {"uri": _uri(manifest, path), "mimeType": media_type_of(path), **body}
 
 
 def _text_or_blob(content: bytes) -> dict[str, str]:

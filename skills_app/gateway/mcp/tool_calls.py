@@ -1,5 +1,6 @@
 """The MCP methods that list and call tools."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from skills_app.gateway.mcp.client import UnfinishedResult
 from skills_app.gateway.mcp.content import ToolResult, text_block
 from skills_app.gateway.mcp.context import McpContext
 from skills_app.gateway.mcp.following import Follower, holds_of_reply
+from skills_app.gateway.mcp.packages import file_read_by
 from skills_app.gateway.mcp.suggestions import suggestion_for_tools
 from skills_app.gateway.mcp.tasks import TaskMethods
 from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_APPROVAL_WAIT, DEFAULT_SEARCH_LIMIT, encoded_tools, tool_for
@@ -74,7 +76,7 @@ class ToolMethods:
 
     async def _has_reads(self) -> bool:
         """A read that is pending or was cut short is collected with a tool, even by a client that has no others."""
-        queries = (discovery.SkillQuery(kind=kind, limit=1) for kind in (SkillKind.RESOURCE, SkillKind.PROMPT))
+        queries = (discovery.SkillQuery(kind=kind, limit=1) for kind in SkillKind if kind is not SkillKind.TOOL)
         return any([(await self._context.page(query)).versions for query in queries])
 
     async def call_tool(self) -> ToolResult:
@@ -128,7 +130,13 @@ class ToolMethods:
         if reply["status_code"] == 200 and (cursor or select):
             part = await result_part(self._identity.snapshot, reply, self._context.budget(options), cursor, select)
             return await large_payloads.process(part, results.part_of_result, reply, part)
-        return await self._result(reply, user_id, self._context.budget(options), is_collecting=True)
+        result = await self._result(reply, user_id, self._context.budget(options), is_collecting=True)
+        metadata = reply["execution_metadata"]
+        skill, is_real = self._identity.snapshot.skills.get(metadata["skill_name"]), not metadata.get("dry_run")
+        if skill and skill.kind is SkillKind.PACKAGE and is_real and (path := (reply["data"] or {}).get("path")):
+            file = await file_read_by(self._context, replace(options, name=skill.name, user_id=user_id), reply, path)
+            return {"content": [{"type": "resource", "resource": file}], "isError": False, "_meta": result["_meta"]}
+        return result
 
     async def _call_skill(self, name: str, given: dict[str, Any]) -> ToolResult:
         reply, call_request = await self._context.call(name, SkillKind.TOOL, given)
