@@ -26,7 +26,7 @@ test-all: .venv/installed-dev peers
 # Other people's clients and servers, for tests/peers.
 peers: .venv/peers/installed .venv/langgraph/installed .venv/npm/installed
 
-# The export that docs/reference/search.md describes, for one slow test. It installs PyTorch, so test-all does not ask for it.
+# The export that docs/search.md describes, for one slow test. It installs PyTorch, so test-all does not ask for it.
 multilingual-model: .venv/multilingual/model_quantized.onnx
 
 lint: .venv/installed-dev

@@ -15,7 +15,7 @@ def test_the_guide_leads_from_nothing_to_a_first_call(tmp_path):
     with Upstream() as github, Upstream() as api, GuideReader(tmp_path) as reader:
         provider = FakeProvider(None, github, register=False)
         api.route(provider.serve_api, name="user")
-        guide = (ROOT / "docs/guides/connections.md").read_text()
+        guide = (ROOT / "docs/guides/github.md").read_text()
         for written, used in {
             "https://github.com/login/oauth/authorize": provider.authorize.url,
             "https://github.com/login/oauth/access_token": provider.token.url,

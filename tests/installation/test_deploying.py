@@ -24,7 +24,7 @@ pytestmark = [
     ),
 ]
 
-# The oldest and the newest release that docs/deploying.md names.
+# The oldest and the newest release that docs/guides/deploying.md names.
 KUBERNETES = ("1.30", "1.37")
 # These models are generated from KEDA's own schema. They are installed apart, because they bring a pytest plugin.
 KEDA_MODELS = ("cloudcoil==0.6.0", "cloudcoil-models-keda==2.16.1.0")
@@ -97,7 +97,7 @@ def test_the_manifests_match_their_schemas(resources, tmp_path):
 def test_each_variable_is_a_setting(kubernetes, compose):
     source = "".join(path.read_text() for path in (ROOT / "governance").rglob("*.py"))
     names = {name for container in kubernetes + compose for name in container.env}
-    names |= set(re.findall(r"\bSKILLWARD_\w+", (ROOT / "docs/deploying.md").read_text()))
+    names |= set(re.findall(r"\bSKILLWARD_\w+", (ROOT / "docs/guides/deploying.md").read_text()))
     assert {name for name in names if f'"{name}"' not in source} == set()
 
 

@@ -1,4 +1,4 @@
-# The scaled mode, without PostgreSQL and Redis. docs/deploying.md shows how to make the secrets that it reads.
+# The scaled mode, without PostgreSQL and Redis. docs/guides/deploying.md shows how to make the secrets that it reads.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,1 +1,1 @@
-"""Ranks skills by how well they match a sentence from a user. docs/reference/search.md explains the method."""
+"""Ranks skills by how well they match a sentence from a user. docs/search.md explains the method."""
