@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import shutil
 
 import pytest
@@ -15,6 +16,8 @@ from tests.harness.upstream import Upstream
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+# Importing the tests makes many objects that last, and the collector would walk them again and again.
+gc.set_threshold(20_000)
 
 MANIFESTS = ROOT / "tests/manifests/samples"
 SCALED = pytest.param("scaled", marks=pytest.mark.slow)
@@ -52,6 +55,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (_stage(item), item.path))
 
 
+def pytest_collection_finish():
+    gc.freeze()
+
+
 class Servers(contextlib.ExitStack):
     """Starts servers, and keeps what many tests can share until the session ends."""
 
@@ -62,7 +69,8 @@ class Servers(contextlib.ExitStack):
 
     @functools.cached_property
     def postgres(self):
-        return self.enter_context(contextlib.closing(Postgres()))
+        # Only a power cut would show that it does not wait for the disk.
+        return self.enter_context(contextlib.closing(Postgres(fsync=False)))
 
     def _migrated(self, postgres):
         """Returns a migrated deployment. Each server copies its data, which is quicker than migrating."""

@@ -37,9 +37,9 @@ def free_port():
     return next(_ports)
 
 
-def until_frozen(pid):
+def until_frozen(process):
     """Waits for a child that was sent SIGSTOP. Its other threads go on until the one that got the signal is run."""
-    os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    getattr(process, "waitid", os.waitid)(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
 
 def eventually(look, seconds=60):

@@ -4,13 +4,16 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from click.testing import CliRunner
 
 from governance.cli import main
+from tests.harness.forking import ForkedProcess, can_fork
 
 ROOT = Path(__file__).parents[2]
 # Each of these lists is the start of a command line.
@@ -28,8 +31,41 @@ def clean_environment():
 
 def run(*command, env=None, stdin="", cwd=None, timeout=120):
     """Runs a command in a new process, which has no terminal on which to ask for a password."""
-    options = {"env": clean_environment() | (env or {}), "input": stdin, "cwd": cwd, "timeout": timeout}
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, start_new_session=True, **options)
+    command, env = list(map(str, command)), clean_environment() | (env or {})
+    if _is_forked(command, env):
+        return _run_forked(command, env, stdin, cwd, timeout)
+    options = {"env": env, "input": stdin, "cwd": cwd, "timeout": timeout}
+    return subprocess.run(command, capture_output=True, text=True, start_new_session=True, **options)
+
+
+def start(*command, env, log):
+    """Starts a command in a session of its own, with all of its output going to the file `log`."""
+    command = list(map(str, command))
+    with log.open("wb") as output:
+        if _is_forked(command, env):
+            return _fork(command, env, [os.devnull, log, log])
+        return subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
+
+
+def _is_forked(command, env):
+    return command[: len(LAUNCHER)] == LAUNCHER and can_fork(env)
+
+
+def _fork(command, env, streams, cwd=None):
+    texts = {name: os.fsdecode(value) for name, value in env.items()}
+    return ForkedProcess(command[len(LAUNCHER) - 1 :], texts, streams, cwd)
+
+
+def _run_forked(command, env, stdin, cwd, timeout):
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
+        for path, text in zip(streams, (stdin, "", ""), strict=True):
+            path.write_text(text)
+        process = _fork(command, env, streams, cwd)
+        try:
+            return subprocess.CompletedProcess(command, process.wait(timeout), *map(Path.read_text, streams[1:]))
+        finally:
+            process.send_signal(signal.SIGKILL)
 
 
 def done(result):

@@ -7,7 +7,6 @@ import secrets
 import shutil
 import signal
 import sqlite3
-import subprocess
 import time
 from datetime import datetime
 
@@ -15,16 +14,14 @@ import psycopg
 
 from tests.harness import eventually, free_port, unique, until_frozen
 from tests.harness.clients import PASSWORD
-from tests.harness.commands import CELERY, CELERY_FOR, MANAGE, SKILLWARD, clean_environment, done, run, stdout_of
+from tests.harness.commands import CELERY, CELERY_FOR, MANAGE, SKILLWARD, clean_environment, done, run, start, stdout_of
 from tests.harness.services import Redis
 
 
 class ServerProcess:
     def __init__(self, command, arguments, env, log):
         self.arguments, self.log = arguments, log
-        with log.open("wb") as output:
-            command = list(map(str, command))
-            self.popen = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
+        self.popen = start(*command, env=env, log=log)
 
     def output(self):
         return self.log.read_text(errors="replace")
@@ -40,7 +37,7 @@ class ServerProcess:
 
     def freeze(self):
         self.signal(signal.SIGSTOP)
-        until_frozen(self.popen.pid)
+        until_frozen(self.popen)
 
     def resume(self):
         self.signal(signal.SIGCONT)

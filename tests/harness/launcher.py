@@ -1,5 +1,6 @@
 """`skillward`, or `celery` if that is the first argument, with a cheap password hash and more frequent jobs."""
 
+import gc
 import json
 import os
 import sys
@@ -13,6 +14,8 @@ from django.dispatch import receiver
 
 from governance.__main__ import main
 
+# A server sets this once it is ready. Before that, collecting garbage would take a quarter of the time.
+gc.set_threshold(20_000)
 global_settings.PASSWORD_HASHERS.insert(0, "django.contrib.auth.hashers.MD5PasswordHasher")
 
 

@@ -14,7 +14,8 @@ from tests.harness import eventually, free_port, unique, until_frozen
 
 
 class Postgres:
-    def __init__(self, inside=None):
+    def __init__(self, inside=None, fsync=True):
+        self._fsync = "on" if fsync else "off"
         found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
         assert found, "PostgreSQL's initdb is not installed."
         self._bin, self._port = os.path.dirname(os.path.realpath(found)), free_port()
@@ -36,19 +37,8 @@ class Postgres:
         return f"postgresql://skillward@127.0.0.1:{self._port}/{database}"
 
     def start(self):
-        command = [
-            f"{self._bin}/postgres",
-            "-D",
-            "data",
-            "-p",
-            str(self._port),
-            "-h",
-            "127.0.0.1",
-            "-k",
-            "",
-            "-N",
-            "300",
-        ]
+        command = [f"{self._bin}/postgres", "-D", "data", "-p", str(self._port), "-h", "127.0.0.1", "-k", ""]
+        command += ["-N", "300", "-c", f"fsync={self._fsync}"]
         self._process = subprocess.Popen(command, **self._options)
         ready = [f"{self._bin}/pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self._port)]
         eventually(lambda: subprocess.run(ready).returncode == 0)
@@ -103,7 +93,7 @@ class Redis:
 
     def freeze(self):
         self._process.send_signal(signal.SIGSTOP)
-        until_frozen(self._process.pid)
+        until_frozen(self._process)
 
     def resume(self):
         self._process.send_signal(signal.SIGCONT)
