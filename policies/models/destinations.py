@@ -1,3 +1,5 @@
+from collections import defaultdict
+
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
@@ -28,18 +30,31 @@ class Destination(models.Model):
     def __str__(self) -> str:
         return self.origin
 
-    def as_entry(self) -> DestinationEntry:
-        return DestinationEntry(
-            origin=self.origin,
-            variables=frozenset(self.env),
-            developer_ids=frozenset(account.pk for account in self.developers.all()),
-            ca_certificates=self.ca_certificates,
-            max_concurrency=self.max_concurrency,
-            command=tuple(self.command),
-            path=self.path,
-            queue=self.queue,
-            secrets={secret.name: secret.encrypted_value for secret in self.secrets.all()},
-        )
+    @classmethod
+    def read_entries(cls) -> list[DestinationEntry]:
+        """Reads every destination. Each reply about a version needs them, so it builds no model instances."""
+        if not (rows := cls.objects.values()):
+            return []
+        developers: defaultdict[int, set[int]] = defaultdict(set)
+        for pk, account_id in cls.developers.through.objects.values_list("destination_id", "account_id"):
+            developers[pk].add(account_id)
+        secrets: defaultdict[int, dict[str, str]] = defaultdict(dict)
+        for pk, name, value in DestinationSecret.objects.values_list("destination_id", "name", "encrypted_value"):
+            secrets[pk][name] = value
+        return [
+            DestinationEntry(
+                origin=row["origin"],
+                variables=frozenset(row["env"]),
+                developer_ids=frozenset(developers[row["id"]]),
+                ca_certificates=row["ca_certificates"],
+                max_concurrency=row["max_concurrency"],
+                command=tuple(row["command"]),
+                path=row["path"],
+                queue=row["queue"],
+                secrets=secrets[row["id"]],
+            )
+            for row in rows
+        ]
 
 
 class DestinationSecret(models.Model):

@@ -383,8 +383,7 @@ def _with_access(snapshot: Snapshot) -> Snapshot:
 
 
 def read_destinations() -> Destinations:
-    listed = (row.as_entry() for row in Destination.objects.prefetch_related("developers", "secrets"))
-    return Destinations(listed, (row.as_entry() for row in Provider.objects.all()))
+    return Destinations(Destination.read_entries(), (row.as_entry() for row in Provider.objects.all()))
 
 
 def _skills(old: Snapshot, toolsets: dict[str, ToolsetEntry]) -> dict[str, SkillEntry]:
