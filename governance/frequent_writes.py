@@ -1,8 +1,7 @@
 """Serves the routes that programs call all day, such as those that record a consent or give a client its tokens.
 
-Django's own ASGI handler starts a thread for each request, opens a database connection on it, and changes threads
-around each middleware. That costs several times what these views do. This one runs the same middleware and views in one
-step, on threads that last.
+Django's own ASGI handler starts a thread for each request, and opens a database connection on it. That costs several
+times what these views do. This one runs the same middleware and views on threads that last.
 """
 
 import re
