@@ -19,7 +19,7 @@ from skills_app.calls.queue.input_memory import InputMemory
 from skills_app.calls.queue.leases import Leases
 from skills_app.calls.queue.shadows import ShadowQueue
 from skills_app.calls.queue.slots import Slots
-from skills_app.calls.queue.updates import CallUpdates
+from skills_app.calls.queue.updates import UpdateStore
 from skills_app.calls.queue.waiters import Waiters
 from skills_app.calls.queue.workers import WorkerDirectory
 from skills_app.calls.snapshot.cache import RowCache
@@ -70,7 +70,7 @@ class Runtime:
         self.queue = CallQueue(self.catalog)
         self.workers = WorkerDirectory(self.database, self.catalog)
         self.slots = Slots(self.store)
-        self.updates = CallUpdates(self.store)
+        self.updates = UpdateStore(self.store)
         self.waiters = Waiters(self.database, self.store, self.slots, self.updates)
         self.leases = Leases(self.journal, self.large_journal)
         self.shadow_records = ShadowRecords(self.job_database)

@@ -51,7 +51,7 @@ def test_grants_drafts_consents_rules_and_the_kill_switch_apply(server, agent):
     headers = {"X-User-ID": "ada", "X-User-Consent-Token": token}
     assert b"2.0.0" in read(agent, name, headers=headers | {"Idempotency-Key": "k"}).content
 
-    server.rule(name, when='input.paths.exists(p, p.startsWith("scripts/"))')
+    server.rule(name, when='skill.kind == "package" && input.paths.exists(p, p.startsWith("scripts/"))')
     assert read(agent, name, headers=headers).ok
     expect(read(agent, name, "scripts/run.sh", headers), 403, "POLICY_DENIED")
     expect(agent.request("GET", f"/skills/{name}/archive", headers=headers), 403, "POLICY_DENIED")

@@ -14,7 +14,7 @@ from skills_app.models import Call, CallState
 # The fields of each variable, used to catch misspellings when a rule is saved.
 VARIABLE_FIELDS = {
     "skill": (
-        *("name", "version", "status", "title", "tier", "category", "tags"),
+        *("name", "kind", "version", "status", "title", "tier", "category", "tags"),
         *("side_effects", "read_only", "consents", "requirements"),
     ),
     "agent": ("name", "groups", "user_source", "client"),
@@ -32,6 +32,7 @@ def skill_facts(version: VersionEntry) -> dict[str, Any]:
             requirements.setdefault(key, []).append(value)
     return {
         **{name: getattr(manifest, name) for name in ("name", "version", "title", "tier", "category", "tags")},
+        "kind": manifest.kind.value,
         "status": version.status,
         "side_effects": manifest.execution.side_effects,
         "read_only": manifest.execution.read_only,

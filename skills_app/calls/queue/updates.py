@@ -37,7 +37,7 @@ class Updates:
         return {key: question for key, question in self.questions.items() if key not in self.answers}
 
 
-class CallUpdates:
+class UpdateStore:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._listeners: dict[str, list[Callable[[], None]]] = {}

@@ -10,7 +10,7 @@ from django.db import Error as DatabaseError
 from skills_app.calls.live import LiveCall
 from skills_app.calls.queue.announcements import announced_id, announced_result, announcement_of
 from skills_app.calls.queue.slots import SLOT_WANTED, Slots
-from skills_app.calls.queue.updates import UPDATE_KINDS, CallUpdates
+from skills_app.calls.queue.updates import UPDATE_KINDS, UpdateStore
 from skills_app.calls.storage.records import StoredCall, read_small_calls, with_large_outcome
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
@@ -22,7 +22,7 @@ _MAX_BATCH_SIZE = 200
 
 
 class Waiters:
-    def __init__(self, database: Database, store: Store, slots: Slots, updates: CallUpdates) -> None:
+    def __init__(self, database: Database, store: Store, slots: Slots, updates: UpdateStore) -> None:
         self._database, self._store, self._slots, self._updates = database, store, slots, updates
         self._waiting: dict[str, set[asyncio.Future[StoredCall | None]]] = {}
         self._lookups = Batcher(self._look_up, _MAX_BATCH_SIZE)

@@ -16,8 +16,8 @@ from skills_app.errors import Code
 from skills_app.formats import mcp
 from skills_app.gateway.mcp.cancellation import Cancellation
 from skills_app.gateway.mcp.client import McpClient, UnfinishedResult
-from skills_app.gateway.mcp.following import Follower, Reply
 from skills_app.gateway.mcp.links import with_links
+from skills_app.gateway.mcp.pending_calls import PendingCall, Reply
 from skills_app.gateway.mcp.tasks import created_task
 from skills_app.gateway.mcp.wire import RpcError
 from skills_app.infra.encryption import is_signed, sign
@@ -78,11 +78,11 @@ class McpCall:
         reply, self.user_id = answer.reply, call.user_id
         if reply["error"] and reply["error"]["code"] == Code.IN_PROGRESS:
             self._cancellation.call_id = None
-            reply = await self._follow(reply["execution_metadata"]["call_id"])
+            reply = await self._wait_for(reply["execution_metadata"]["call_id"])
         elif has_changed or (client.features and reply["status_code"] == 202):
             # The call has been accepted, so an error here would invite a second one.
             with contextlib.suppress(*DATABASE_UNAVAILABLE):
-                reply = await self._follow(call.id_text)
+                reply = await self._wait_for(call.id_text)
         if answer.has_joined:
             reply["execution_metadata"]["joined"] = True
         return reply, call
@@ -94,11 +94,11 @@ class McpCall:
             request.wait_seconds, request.respond_async = _SECONDS_BEFORE_A_TASK, not self._client.rpc.is_stateless
         call.audit_trail[0][CLIENT_FEATURES] = sorted(features)
 
-    async def _follow(self, call_id: str) -> Reply:
-        follower = Follower(self._client, self.user_id, call_id, self._state_for)
-        follower.active_at = self._began
+    async def _wait_for(self, call_id: str) -> Reply:
+        pending = PendingCall(self._client, self.user_id, call_id, self._state_for)
+        pending.active_at = self._began
         task_after = _SECONDS_BEFORE_A_TASK if self._client.rpc.is_stateless else 0
-        return await follower.follow(task_after=task_after if self._is_task else None)
+        return await pending.wait(task_after=task_after if self._is_task else None)
 
     def _signed_parts(self, call_id: str, nonce: str) -> tuple[Any, ...]:
         rpc = self._client.rpc
@@ -119,7 +119,7 @@ class McpCall:
         named_user = self._request.named_user
         self.user_id = await user_for_reading(self._runtime, self._client.identity, named_user, skips_ended=True)
         self._cancellation.call_id = as_call_id(call_id)
-        return await self._follow(call_id)
+        return await self._wait_for(call_id)
 
     def _check_capabilities(self, reply: Reply) -> None:
         """Passes on an upstream's demand for a capability, if declaring that would let the call through."""

@@ -12,7 +12,7 @@ from skills_app.calls.storage.payloads import MIN_TIME_KEPT
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
 from skills_app.gateway.mcp.client import RELATED_TASK_KEY, McpClient, input_requests
-from skills_app.gateway.mcp.following import Follower, Reply, is_held, open_questions
+from skills_app.gateway.mcp.pending_calls import PendingCall, Reply, is_held, open_questions
 from skills_app.gateway.mcp.wire import RpcError
 from skills_app.infra.clock import now
 from skills_app.messages import joined, msg
@@ -114,7 +114,7 @@ class TaskMethods:
         raise RpcError(mcp.INVALID_PARAMS, msg("The task has ended, or has gone too far to be cancelled."))
 
     async def _wait_for_result(self) -> dict[str, Any]:
-        reply = await Follower(self._client, self._user_id, self._id).follow(is_patient=True)
+        reply = await PendingCall(self._client, self._user_id, self._id).wait(is_patient=True)
         if reply["status_code"] == 202:
             raise RpcError(mcp.INTERNAL_ERROR, msg("This server cannot wait for the task now. Ask again."))
         result = await self._result_of(reply)

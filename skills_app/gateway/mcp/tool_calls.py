@@ -21,8 +21,8 @@ from skills_app.gateway.mcp import results
 from skills_app.gateway.mcp.client import UnfinishedResult
 from skills_app.gateway.mcp.content import ToolResult, text_block
 from skills_app.gateway.mcp.context import McpContext
-from skills_app.gateway.mcp.following import Follower, holds_of_reply
 from skills_app.gateway.mcp.packages import file_read_by
+from skills_app.gateway.mcp.pending_calls import PendingCall, holds_of_reply
 from skills_app.gateway.mcp.suggestions import suggestion_for_tools
 from skills_app.gateway.mcp.tasks import TaskMethods
 from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_APPROVAL_WAIT, DEFAULT_SEARCH_LIMIT, encoded_tools, tool_for
@@ -125,8 +125,8 @@ class ToolMethods:
     async def _read_result(self, given: dict[str, Any]) -> ToolResult:
         options, cursor, select = self._context.options(), given.get("cursor", ""), given.get("select", "")
         user_id = await user_for_reading(self._runtime, self._identity, options.named_user, skips_ended=True)
-        follower = Follower(self._context.client, user_id, str(as_call_id(given["call_id"])))
-        reply = await follower.follow(seconds_if_held=int(given.get("wait", DEFAULT_APPROVAL_WAIT)))
+        pending = PendingCall(self._context.client, user_id, str(as_call_id(given["call_id"])))
+        reply = await pending.wait(seconds_if_held=int(given.get("wait", DEFAULT_APPROVAL_WAIT)))
         if reply["status_code"] == 200 and (cursor or select):
             part = await result_part(self._identity.snapshot, reply, self._context.budget(options), cursor, select)
             return await large_payloads.process(part, results.part_of_result, reply, part)

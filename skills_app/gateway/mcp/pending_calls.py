@@ -52,7 +52,7 @@ async def open_questions(client: McpClient, user_id: str, reply: Reply, updates:
     return questions
 
 
-class Follower:
+class PendingCall:
     def __init__(
         self, client: McpClient, user_id: str, call_id: str, state_for: Callable[[str], str] | None = None
     ) -> None:
@@ -63,7 +63,7 @@ class Follower:
         self.active_at = time.monotonic()
         self._progress, self._asked = -math.inf, set[str]()
 
-    async def follow(
+    async def wait(
         self, *, seconds_if_held: float = 0, task_after: float | None = None, is_patient: bool = False
     ) -> Reply:
         """Returns the call's reply, which is pending if the wait has run out. Raises if the client must answer first.
