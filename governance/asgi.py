@@ -4,7 +4,6 @@ from typing import cast
 
 from django.conf import settings
 from django.contrib.auth import SESSION_KEY
-from django.core.handlers.asgi import ASGIHandler
 from django.db import OperationalError
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.requests import Request
@@ -14,6 +13,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from governance.frequent_writes import is_frequent_write
+from governance.handler import SyncViewHandler
 from governance.scim.errors import MEDIA_TYPE, as_scim_error
 from governance.scim.view import ScimRequestHandler
 from governance.sign_in.handler import SignInHandler
@@ -61,7 +61,7 @@ def _add_prefix(app: ASGIApp) -> ASGIApp:
     return serve if prefix else app
 
 
-_django = _add_prefix(cast(ASGIApp, ASGIHandler()))
+_django = _add_prefix(cast(ASGIApp, SyncViewHandler()))
 _frequent_writes = _add_prefix(cast(ASGIApp, SignInHandler()))
 _PACKAGES = ("governance", "unfold", "django.contrib.admin", "drf_spectacular_sidecar")
 _files = StaticFiles(packages=[(package, "static") for package in _PACKAGES])

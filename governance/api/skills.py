@@ -108,9 +108,13 @@ class VersionSerializer(VersionSummarySerializer):
             "package",
         ]
 
+    def to_representation(self, instance: Version) -> dict[str, Any]:
+        self._findings = findings_of(instance)  # Two fields need them.
+        return super().to_representation(instance)
+
     @extend_schema_field(FindingSerializer(many=True))
     def get_findings(self, version: Version) -> list[dict[str, Any]]:
-        return [finding.as_dict() for finding in findings_of(version)]
+        return [finding.as_dict() for finding in self._findings]
 
     @extend_schema_field(ReviewSerializer(many=True))
     def get_reviews(self, version: Version) -> Any:
@@ -124,7 +128,7 @@ class VersionSerializer(VersionSummarySerializer):
         return [str(other) for other in dependents_broken_without(version.skill, version)]
 
     def get_next_step(self, version: Version) -> str:
-        return next_command(version)
+        return next_command(version, self._findings)
 
 
 class SkillSerializer(serializers.ModelSerializer):

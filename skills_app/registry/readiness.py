@@ -1,7 +1,8 @@
 """A version's readiness checklist: the findings stored with its manifest, and those that depend on current data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import semantic_version
 from django.conf import settings
@@ -77,6 +78,8 @@ def _setup(version: Version, destinations: Destinations, workers: Workers | None
 
 
 def configuration_problem(version: Version) -> SkillwardError | None:
+    if not version.manifest.execution.has_destination:
+        return None
     return _setup(version, read_destinations(), separate_workers()).error
 
 
@@ -88,18 +91,21 @@ def origins_reached(version: Version) -> list[str]:
 def findings_of(version: Version) -> list[Finding]:
     """Returns all of the version's findings, blockers first."""
     stored = (Finding(**finding | {"severity": Severity(finding["severity"])}) for finding in version.findings)
-    destinations, workers = read_destinations(), separate_workers()
+    workers, baseline = separate_workers(), cache(partial(baseline_version, version))
+    destinations = read_destinations() if workers or version.manifest.execution.has_destination else Destinations()
     found = [*stored, *_upstream_findings(version, _setup(version, destinations, workers))]
     found += queue_findings(version, destinations, workers) if workers else ()
-    found += [*_dependency_findings(version), *_contract_findings(version)]
-    found += [*_timeout_findings(version), *_fallback_findings(version)]
+    found += [*_dependency_findings(version), *_contract_findings(version, baseline)]
+    found += [*_timeout_findings(version, baseline), *_fallback_findings(version)]
     if settings.STRICT:
         found = [replace(finding, severity=Severity.BLOCKER) for finding in found]
     return sorted(found, key=lambda finding: finding.severity is not Severity.BLOCKER)
 
 
-def blockers_of(version: Version) -> list[Finding]:
-    return [finding for finding in findings_of(version) if finding.severity is Severity.BLOCKER]
+def blockers_of(version: Version, findings: list[Finding] | None = None) -> list[Finding]:
+    """A caller that already has the version's findings passes them, since they take many queries."""
+    findings = findings_of(version) if findings is None else findings
+    return [finding for finding in findings if finding.severity is Severity.BLOCKER]
 
 
 def checklist(version: Version) -> list[Check]:
@@ -171,12 +177,13 @@ def _major(version: Version) -> int:
     return int(semantic_version.Version(version.number).major)
 
 
-def _contract_findings(version: Version) -> Iterator[Finding]:
+def _contract_findings(version: Version, baseline: Callable[[], Version | None]) -> Iterator[Finding]:
     if version.activation is not None:
         return  # A version that has been active need not be compatible with the versions released after it.
-    live = baseline_version(version)
+    if not (live := baseline()):
+        return
     same_major = [other for other in version.skill.active_versions() if _major(other) == _major(version)]
-    for other in same_major or ([live] if live and _major(live) >= _major(version) else []):
+    for other in same_major or ([live] if _major(live) >= _major(version) else []):
         changes = diff_manifests(other.manifest, version.manifest)
         if breaking := [change for change in changes if change.kind is DifferenceKind.BREAKING]:
             cause = msg("It breaks callers of {old}: {first}", old=other.number, first=breaking[0].message)
@@ -185,11 +192,11 @@ def _contract_findings(version: Version) -> Iterator[Finding]:
             return
 
 
-def _timeout_findings(version: Version) -> Iterator[Finding]:
+def _timeout_findings(version: Version, baseline: Callable[[], Version | None]) -> Iterator[Finding]:
     if version.manifest.is_package:
         return
     totals = version_totals(version, version.status_period, recent=True)
-    if totals.judged < _MIN_CALLS_FOR_A_P99 and (live := baseline_version(version)):
+    if totals.judged < _MIN_CALLS_FOR_A_P99 and (live := baseline()):
         totals = version_totals(live, 0, recent=True)
     p99, timeout = totals.percentile(99) or 0, version.execution.timeout_ms
     if totals.judged >= _MIN_CALLS_FOR_A_P99 and timeout < TIMEOUT_MARGIN * p99:

@@ -7,6 +7,7 @@ from skills_app.access.toolsets import granted_toolsets_of
 from skills_app.calls.runtime import current_snapshot
 from skills_app.formats.jsontext import to_json
 from skills_app.infra import clock
+from skills_app.manifests.findings import Finding
 from skills_app.messages import joined, msg
 from skills_app.models import Ramp, Status, Version
 from skills_app.registry.readiness import configuration_problem
@@ -15,8 +16,8 @@ from skills_app.releases.review_state import reviews_of, was_forced_without_conn
 from skills_app.rights import is_granted
 
 
-def next_command(version: Version) -> str:
-    name, description = version.skill.name, next_step(version, clock.now())
+def next_command(version: Version, findings: list[Finding] | None = None) -> str:
+    name, description = version.skill.name, next_step(version, clock.now(), findings)
     if problem := configuration_problem(version):
         return problem.full_message
     if (

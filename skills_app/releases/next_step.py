@@ -4,16 +4,23 @@ from datetime import datetime
 
 from policies.models import RAMP
 from skills_app.calls.runtime import current_snapshot
+from skills_app.manifests.findings import Finding
 from skills_app.messages import as_sentence, joined, msg, phrase
 from skills_app.models import Ramp, Status, Version
 from skills_app.registry.breakage import broken_versions
 from skills_app.registry.readiness import blockers_of
 from skills_app.releases.ramp_totals import decide_ramp
-from skills_app.releases.review_state import gate_state, rejection_text, reviews_of, was_forced_without_connections
+from skills_app.releases.review_state import (
+    ReviewState,
+    gate_state,
+    rejection_text,
+    reviews_of,
+    was_forced_without_connections,
+)
 from skills_app.stats.gates import as_percent
 
 
-def next_step(version: Version, now: datetime) -> str:
+def next_step(version: Version, now: datetime, findings: list[Finding] | None = None) -> str:
     if not version.skill.enabled:
         text = phrase("{name} is switched off, so nothing moves until an owner or security switches it on.")
         return msg(text, name=version.skill)
@@ -22,16 +29,16 @@ def next_step(version: Version, now: datetime) -> str:
         return joined((msg(text, version=version), msg("Security can still approve it, on its page in the admin.")))
     if version.status == Status.ACTIVE:
         return _next_for_active(version, now)
-    if rejection := reviews_of(version).rejection:
+    reviews = reviews_of(version)
+    if rejection := reviews.rejection:
         return msg("{rejection} Its author must register corrected content.", rejection=rejection_text(rejection))
     if version.status == Status.DEV:
-        return _next_for_dev(version)
+        return _next_for_dev(version, reviews, blockers_of(version, findings))
     return _next_for_staging(version, now) if version.status == Status.STAGING else _next_for_retired(version)
 
 
-def _next_for_dev(version: Version) -> str:
-    blockers = blockers_of(version)
-    if not reviews_of(version).security:
+def _next_for_dev(version: Version, reviews: ReviewState, blockers: list[Finding]) -> str:
+    if not reviews.security:
         unasked = phrase("{number} needs security's approval, which its author can ask for.")
         text = phrase("{number} waits for security's review.") if version.review_requested_at else unasked
     elif blockers:

@@ -46,7 +46,7 @@ QUERIES = {
     "skills_app/toolset/": ". 6, */change/ 8, */delete/ 41, */edit/ 25, */grant/ 11, */revoke/ 41, add/ 6",
     "skills_app/version/": (
         ". 6, */activate/ 35, */change/ 52, */close_breaker/ 32, */deactivate/ 30, */delete/ 36, */deprecate/ 30, "
-        "*/force/ 20, */open_breaker/ 34, */overrides/ 20, */restore/ 39, */review/ 48, */revise/ 7, */stage/ 46, "
+        "*/force/ 20, */open_breaker/ 34, */overrides/ 20, */restore/ 39, */review/ 47, */revise/ 7, */stage/ 43, "
         "*/file/ 9, */try/ 8, */yaml/ 9, add/ 4"
     ),
 }
