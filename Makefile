@@ -23,7 +23,7 @@ test: .venv/installed-dev
 test-all: .venv/installed-dev peers
 	$(PYTEST) -m slow $(ARGS)
 
-# Other people's clients and servers, for tests/peers.
+# Other people's clients and servers, for tests/peers. Few of their modules are imported, so pip compiles none.
 peers: .venv/peers/installed .venv/langgraph/installed .venv/npm/installed
 
 # The export that docs/search.md describes, for one slow test. It installs PyTorch, so test-all does not ask for it.
@@ -45,7 +45,7 @@ conformance: .venv/installed-dev
 
 # In a venv of its own, since it needs another release of jsonschema-rs.
 fuzz: .venv/installed-dev
-	$(BIN)/python -m venv .venv/fuzz && .venv/fuzz/bin/python -m pip install -q schemathesis==4.32.5
+	$(BIN)/python -m venv .venv/fuzz && .venv/fuzz/bin/python -m pip install -q --no-compile schemathesis==4.32.5
 	SCHEMATHESIS=$(CURDIR)/.venv/fuzz/bin/schemathesis $(BIN)/pytest tests/gateway/test_fuzzing.py $(ARGS)
 
 # All sides run on the same interpreter, and ContextForge needs 3.12 or 3.13.
@@ -94,7 +94,7 @@ $(BIN)/python:
 
 .venv/peers/installed .venv/langgraph/installed: .venv/%/installed: $(PEERS)/%.txt | $(BIN)/python
 	$(BIN)/python -m venv --clear $(@D)
-	$(@D)/bin/python -m pip install -q -r $<
+	$(@D)/bin/python -m pip install -q --no-compile -r $<
 	@touch $@
 
 .venv/npm/installed: $(PEERS)/package.json $(PEERS)/package-lock.json | $(BIN)/python
@@ -104,7 +104,7 @@ $(BIN)/python:
 
 .venv/multilingual/model_quantized.onnx: | $(BIN)/python
 	$(BIN)/python -m venv --clear .venv/exporter
-	.venv/exporter/bin/python -m pip install -q torch==2.13.0 'optimum-onnx[onnxruntime]==0.1.0'
+	.venv/exporter/bin/python -m pip install -q --no-compile torch==2.13.0 'optimum-onnx[onnxruntime]==0.1.0'
 	.venv/exporter/bin/optimum-cli export onnx --task feature-extraction \
 		--model sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 .venv/exporter/exported
 	.venv/exporter/bin/optimum-cli onnxruntime quantize --avx2 --onnx_model .venv/exporter/exported -o $(@D)

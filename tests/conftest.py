@@ -65,17 +65,23 @@ class Servers(contextlib.ExitStack):
     def __init__(self, new_folder, upstream):
         super().__init__()
         self._new_folder, self._upstream = new_folder, upstream
-        self._migrated, self.shared = functools.cache(self._migrated), functools.cache(self.shared)
+        self.empty, self._with_root, self.shared = map(functools.cache, (self.empty, self._with_root, self.shared))
 
     @functools.cached_property
     def postgres(self):
         # Only a power cut would show that it does not wait for the disk.
         return self.enter_context(contextlib.closing(Postgres(fsync=False)))
 
-    def _migrated(self, postgres):
-        """Returns a migrated deployment. Each server copies its data, which is quicker than migrating."""
-        with contextlib.closing(Deployment(self._new_folder("migrated"), postgres, program=LAUNCHER)) as deployment:
-            deployment.migrate()
+    def empty(self, postgres):
+        """Returns a migrated deployment with no account. Pass it as `copy_of`, which is quicker than migrating."""
+        with contextlib.closing(Deployment(self._new_folder("empty"), postgres, program=LAUNCHER)) as deployment:
+            if not postgres:
+                deployment.migrate()
+        return deployment
+
+    def _with_root(self, postgres):
+        deployment = Deployment(self._new_folder("root"), postgres, copy_of=self.empty(postgres), program=LAUNCHER)
+        with contextlib.closing(deployment):
             deployment.add_root()
         return deployment
 
@@ -83,7 +89,7 @@ class Servers(contextlib.ExitStack):
     def serving(self, postgres, job_speedup=2, **settings):
         # The long wait lets a test keep calls queued behind a max_concurrency for as long as it needs.
         settings = {"SLOT_WAIT_SECONDS": 90, "OAUTH_MAX_REGISTRATIONS": 10**4} | settings
-        original = None if "SECRET_KEY" in settings and not postgres else self._migrated(postgres)
+        original = None if "SECRET_KEY" in settings and not postgres else self._with_root(postgres)
         deployment = Deployment(self._new_folder("server"), postgres, copy_of=original, program=LAUNCHER, **settings)
         deployment.env["JOB_SPEEDUP"] = str(job_speedup)
         with contextlib.closing(deployment):

@@ -373,8 +373,9 @@ def test_behind_tls_the_deploy_check_is_clean_and_cookies_and_headers_are_strict
 
 @pytest.mark.both_modes
 @pytest.mark.slow
-def test_a_first_start_leads_from_creating_an_admin_to_a_first_call(tmp_path, postgres):
-    with contextlib.closing(Deployment(tmp_path, postgres)) as deployment:
+def test_a_first_start_leads_from_creating_an_admin_to_a_first_call(servers, tmp_path, postgres):
+    # An embedded server migrates by itself.
+    with contextlib.closing(Deployment(tmp_path, postgres, copy_of=postgres and servers.empty(postgres))) as deployment:
         link, page = re.search(r"http\S+token=\w+", deployment.start().logs())[0], Page(deployment.url)
         page.goto(link[:-1])
         page.shows("There is no account yet.")

@@ -22,6 +22,7 @@ LAUNCHER = [sys.executable, "-P", str(Path(__file__).with_name("launcher.py"))]
 CELERY = [str(Path(sys.executable).with_name("celery")), "-A", "governance"]
 CELERY_FOR = {tuple(SKILLWARD): CELERY, tuple(LAUNCHER): [*LAUNCHER, "celery", "-A", "governance"]}
 MANAGE = [sys.executable, str(ROOT / "manage.py")]
+SHELL = [*MANAGE, "shell", "--no-imports", "--verbosity", "0", "-c"]
 
 
 def clean_environment():
@@ -48,12 +49,12 @@ def start(*command, env, log):
 
 
 def _is_forked(command, env):
-    return command[: len(LAUNCHER)] == LAUNCHER and can_fork(env)
+    return any(command[: len(each)] == each for each in (LAUNCHER, SHELL)) and can_fork(env)
 
 
 def _fork(command, env, streams, cwd=None):
     texts = {name: os.fsdecode(value) for name, value in env.items()}
-    return ForkedProcess(command[len(LAUNCHER) - 1 :], texts, streams, cwd)
+    return ForkedProcess(command[1:], texts, streams, cwd)
 
 
 def _run_forked(command, env, stdin, cwd, timeout):

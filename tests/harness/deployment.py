@@ -14,7 +14,18 @@ import psycopg
 
 from tests.harness import eventually, free_port, unique, until_frozen
 from tests.harness.clients import PASSWORD
-from tests.harness.commands import CELERY, CELERY_FOR, MANAGE, SKILLWARD, clean_environment, done, run, start, stdout_of
+from tests.harness.commands import (
+    CELERY,
+    CELERY_FOR,
+    MANAGE,
+    SHELL,
+    SKILLWARD,
+    clean_environment,
+    done,
+    run,
+    start,
+    stdout_of,
+)
 from tests.harness.services import Redis
 
 
@@ -96,7 +107,7 @@ class Deployment:
     def inside(self, function, *arguments):
         """Runs a function of `tests.harness.inside` with this deployment's settings, and returns its result."""
         code = f"from tests.harness import inside; print(__import__('json').dumps(inside.{function}(*{arguments!r})))"
-        return json.loads(stdout_of(self.manage("shell", "--no-imports", "--verbosity", "0", "-c", code)))
+        return json.loads(stdout_of(run(*SHELL, code, env=self.env, timeout=1800)))
 
     def launch(self, *arguments, program=None, env=None):
         log = self.folder / f"{unique(arguments[0])}.log"

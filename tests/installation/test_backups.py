@@ -11,7 +11,7 @@ import pytest
 
 from tests.harness import eventually
 from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, id_of, reading, writing
-from tests.harness.commands import done, refused
+from tests.harness.commands import LAUNCHER, done, refused
 from tests.harness.deployment import Deployment
 from tests.harness.pages import visit
 from tests.harness.upstream import Held
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def elsewhere(tmp_path):
     (tmp_path / "elsewhere").mkdir()
-    with contextlib.closing(Deployment(tmp_path / "elsewhere")) as deployment:
+    with contextlib.closing(Deployment(tmp_path / "elsewhere", program=LAUNCHER)) as deployment:
         yield deployment
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import eventually
 from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, writing
-from tests.harness.commands import done, refused, run, stdout_of
+from tests.harness.commands import LAUNCHER, done, refused, run, stdout_of
 from tests.harness.deployment import Deployment
 from tests.harness.upstream import Held
 
@@ -18,8 +18,9 @@ AWKWARD = {"zz": [1e16, 1.5e300, 5e-324, -0.0, 1.0, 10**30], "a": "\\N\t\\u0000 
 
 
 @pytest.fixture
-def scaled(postgres, tmp_path):
-    with contextlib.closing(Deployment(tmp_path, postgres, LEASE_SECONDS=2)) as deployment:
+def scaled(servers, postgres, tmp_path):
+    deployment = Deployment(tmp_path, postgres, copy_of=servers.empty(postgres), program=LAUNCHER, LEASE_SECONDS=2)
+    with contextlib.closing(deployment):
         yield deployment
 
 
@@ -52,7 +53,8 @@ def test_a_move_keeps_awkward_values_and_sends_no_write_twice(own_server, scaled
 
 def test_a_refused_move_changes_nothing(scaled, tmp_path):
     (folder := tmp_path / "embedded").mkdir()
-    old, file = Deployment(folder, SECRET_KEY=scaled.env["SKILLWARD_SECRET_KEY"]), tmp_path / "backup.zip"
+    old = Deployment(folder, program=LAUNCHER, SECRET_KEY=scaled.env["SKILLWARD_SECRET_KEY"])
+    file = tmp_path / "backup.zip"
     old.migrate()
     old.add_root()
     old.set_variables(MAIL_TOKEN="old")
@@ -93,7 +95,7 @@ def test_a_refused_move_changes_nothing(scaled, tmp_path):
 
 
 def test_after_a_move_no_process_runs_on_the_embedded_database(scaled, tmp_path):
-    old = Deployment(tmp_path, SECRET_KEY=scaled.env["SKILLWARD_SECRET_KEY"])
+    old = Deployment(tmp_path, program=LAUNCHER, SECRET_KEY=scaled.env["SKILLWARD_SECRET_KEY"])
     old.migrate()
     assert "need DATABASE_URL" in refused(scaled.run("worker", env={"DATABASE_URL": ""}))
     done(old.run("backup", file := tmp_path / "backup.zip"))

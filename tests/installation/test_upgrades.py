@@ -150,14 +150,15 @@ def test_what_a_release_stored_opens_whole(releases, commit, postgres, upstream,
 
 
 @pytest.mark.scaled
-def test_something_in_each_of_todays_tables_moves_to_postgresql(postgres, upstream, tmp_path, monkeypatch):
+def test_something_in_each_of_todays_tables_moves_to_postgresql(servers, postgres, upstream, tmp_path, monkeypatch):
     """This also covers a new kind of stored thing before it is released, so that adding that release takes one line."""
+    empty = servers.empty(postgres)
     port = free_port()  # The checks remember the server's address, so both deployments get the same one.
     monkeypatch.setattr("tests.harness.deployment.free_port", lambda: port)
     (folder := tmp_path / "scaled").mkdir()
     with (
         contextlib.closing(Deployment(tmp_path, **SETTINGS)) as old,
-        contextlib.closing(Deployment(folder, postgres, **SETTINGS)) as new,
+        contextlib.closing(Deployment(folder, postgres, copy_of=empty, **SETTINGS)) as new,
     ):
         server, checks = fill(old, upstream)
         assert len(checks) == len(KINDS)
@@ -190,11 +191,11 @@ def test_each_sentence_that_a_release_could_store_still_has_its_chinese(commit, 
 
 @pytest.mark.both_modes
 @pytest.mark.parametrize("commit", RELEASES)
-def test_a_releases_backup_is_restored(releases, commit, postgres, tmp_path):
+def test_a_releases_backup_is_restored(servers, releases, commit, postgres, tmp_path):
     (folder := tmp_path / "restored").mkdir()
     with (
         contextlib.closing(Deployment(tmp_path, program=releases[commit].program)) as old,
-        contextlib.closing(Deployment(folder, postgres)) as new,
+        contextlib.closing(Deployment(folder, postgres, copy_of=postgres and servers.empty(postgres))) as new,
     ):
         server = Server(old.start())
         reply = expect(server.agent.call(name := server.publish(), key="once"), 200)

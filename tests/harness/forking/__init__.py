@@ -1,4 +1,4 @@
-"""Starts launcher.py by forking a server that has already imported the libraries, which saves half of each start.
+"""Starts a script by forking a server that has already imported the libraries, which saves half of each start.
 
 That fork server imports nothing of Skillward's, so each child reads its own settings. The one in multiprocessing would
 not do: its children skip the interpreter's shutdown, and Skillward would take them for a supervisor's web processes.
@@ -56,7 +56,7 @@ def _server(env, turn):
 
 
 class ForkedProcess:
-    """Runs a script in a session of its own, and acts like a Popen. `streams` are the paths for its descriptors 0-2."""
+    """Acts like a Popen for `python [-P] SCRIPT ...`, in a new session. `streams` are paths for descriptors 0 to 2."""
 
     def __init__(self, arguments, env, streams, cwd=None):
         self.args, self.returncode = arguments, None

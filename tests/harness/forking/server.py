@@ -52,6 +52,10 @@ def _run(arguments, env, streams, cwd):
         os.close(opened)
     os.chdir(cwd)
     os.environ.update(env)
+    if arguments[0] == "-P":
+        del arguments[0]
+    else:
+        sys.path.insert(0, os.path.dirname(arguments[0]))
     sys.argv[:] = arguments
     gc.enable()
     runpy.run_path(arguments[0], run_name="__main__")
