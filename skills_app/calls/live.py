@@ -27,7 +27,7 @@ from skills_app.runners.base import MustWaitError, StepOutput
 Outcome = dict[str, Any]
 # The `kind` of a shadow and of its steps. It is no `CallKind`, since such a call is never stored.
 SHADOW = "shadow"
-CLIENT_FEATURES = "client_features"
+CLIENT_FEATURES, CLIENT_SESSION = "client_features", "client_session"
 
 
 def timestamp(moment: datetime) -> str:

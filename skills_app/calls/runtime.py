@@ -189,7 +189,7 @@ def _pools(store: Store) -> Pools:
         from skills_app.infra.store.redis import RedisStore
 
         pools.sessions = sessions = RedisSessions(cast(RedisStore, store))
-        pools.relay = new_relay(sessions, pools)
+        pools.relay, pools.store = new_relay(sessions, pools), store
     return pools
 
 

@@ -20,6 +20,7 @@ CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 IMPLEMENTATION = {"name": "skillward", "version": version("skillward")}
 SKILLS_EXTENSION = "io.modelcontextprotocol/skills"
 SKILL_SCHEME = "skill://"
+ELICIT = "elicitation/create"
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 
 PARSE_ERROR = -32700
@@ -77,11 +78,26 @@ def is_content_block(block: Any) -> bool:
     return kind in _TEXT_FIELDS and all(isinstance(block.get(name), str) for name in _TEXT_FIELDS[kind])
 
 
-def reply_to_server(request: RpcMessage, answer: dict[str, Any] | None = None) -> RpcMessage:
-    """Returns the reply to a request from a server. Without a client's `answer`, only a ping succeeds."""
-    result = {} if request["method"] == "ping" else answer
-    refused = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
-    return {"jsonrpc": "2.0", "id": request["id"], **(refused if result is None else {"result": result})}
+def response_to(request: RpcMessage, outcome: dict[str, Any]) -> RpcMessage:
+    """`outcome` has the `result` or the `error`, as the next three functions give it."""
+    return {"jsonrpc": "2.0", "id": request["id"], **outcome}
+
+
+def refused(reason: str, code: int = INVALID_REQUEST) -> dict[str, Any]:
+    return {"error": {"code": code, "message": reason}}
+
+
+def unasked(request: RpcMessage) -> dict[str, Any]:
+    """Answers a server's request that no client can be asked."""
+    is_ping = request["method"] == "ping"
+    return {"result": {}} if is_ping else refused("The caller's client cannot be asked this.", METHOD_NOT_FOUND)
+
+
+def unanswered(request: RpcMessage) -> dict[str, Any]:
+    """Answers a server's request to which the client gave no answer."""
+    if request["method"] == ELICIT:
+        return {"result": {"action": "cancel"}}
+    return unasked(request) if request["method"] == "ping" else refused("The caller's client gave no answer.")
 
 
 def cancellation(request_id: str | int) -> RpcMessage:

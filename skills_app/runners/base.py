@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
+from functools import partial
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -13,11 +15,12 @@ from django.conf import settings
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import as_floats
 from skills_app.formats.known_json import KnownJson
-from skills_app.infra.channels import Channels
 from skills_app.infra.interpreters import Interpreters
+from skills_app.infra.mcp.channels import Channels
+from skills_app.infra.mcp.relay import Relay
 from skills_app.infra.outbound import Outbound
-from skills_app.infra.relay import Relay
 from skills_app.infra.sessions import SHADOW_SESSION, Sessions, for_shadows
+from skills_app.infra.store.base import Store
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg
 from skills_app.runners.token_cache import TokenCache
@@ -118,6 +121,8 @@ class CallerClient(Protocol):
 
     # The names in `runners/mcp/features.py` that the client has and the manifest allows.
     features: frozenset[str]
+    # It differs between contexts, keys and MCP sessions. It is empty if the client can be asked nothing.
+    id: str
     # It is set once the attempt must stop, as when the client has cancelled the call.
     stop_reason: SkillwardError | None
 
@@ -128,8 +133,11 @@ class CallerClient(Protocol):
 
     async def report_task(self) -> None: ...
 
-    async def ask(self, questions: dict[str, dict[str, Any]], *, before_task: bool = False) -> dict[str, Any]:
-        """Returns the answers that came, by key. With `before_task`, the questions do not make the call a task."""
+    async def ask(self, questions: dict[str, dict[str, Any]], *, before_task: bool = False) -> dict[str, Any] | None:
+        """Returns the answers that came, by key, or None if the questions may not be asked.
+
+        With `before_task`, they do not make the call a task.
+        """
 
 
 def recordable_amounts(reported: Any) -> dict[str, float]:
@@ -214,6 +222,9 @@ class Pools:
     sessions: Sessions
     # The relay exists only in the scaled mode, where another worker may hold a stdio session.
     relay: Relay | None = None
+    # So does the store in which workers tell each other whose calls they are running in a session.
+    store: Store | None = None
+    worker_id: str = field(default_factory=partial(secrets.token_hex, 8))
     # The protocol revision of each MCP server that is known to keep no sessions.
     stateless_servers: dict[str, str] = field(default_factory=dict)
     stateful_servers: set[str] = field(default_factory=set)
@@ -221,7 +232,7 @@ class Pools:
     sse_servers: set[str] = field(default_factory=set)
     # Whether each MCP server wraps a result that is not an object, so that such a tool can be called in a session.
     wraps_results: dict[str, bool] = field(default_factory=dict)
-    # The endpoints and names of the tools that can ask their questions only under the stateless revision.
+    # The endpoints and names of the tools that can ask a question, or run as a task, only under the stateless revision.
     stateless_tools: set[tuple[str, str]] = field(default_factory=set)
     channels: Channels = field(default_factory=Channels)
     session_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)

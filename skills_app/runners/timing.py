@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from django.conf import settings
 
 from skills_app.errors import Code, SkillwardError
-from skills_app.infra.channels import NoFreeChannelError
+from skills_app.infra.mcp.channels import NoFreeChannelError
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, BeforeSend, FailureScope, UpstreamEffect, too_busy_error

@@ -4,10 +4,19 @@ import pytest
 
 from tests.connections.providers import FakeProvider, own_agent
 from tests.gateway.sessions import McpSession
-from tests.gateway.stateless_server import TASKS, StatelessServer, UpstreamTask, accepted, asking, form, publish
+from tests.gateway.stateless_server import (
+    TASKS,
+    StatelessServer,
+    UpstreamTask,
+    accepted,
+    asking,
+    form,
+    missing,
+    publish,
+)
 from tests.harness import eventually, unique
 from tests.harness.clients import LONG_TIMEOUT
-from tests.harness.tooling import call_id_in, call_tool, rpc
+from tests.harness.tooling import Scripted, call_id_in, call_tool, rpc
 from tests.harness.upstream import Held
 from tests.harness.workflows import flow, reader, step, writer
 from tests.people.accounts import person_of
@@ -61,6 +70,15 @@ def test_cancelling_a_task_cancels_the_upstreams(server, upstream):
     task_rpc(server.agent, "cancel", task := call_tool(server.agent, name, capabilities=TASKS))
     assert ended(server.agent, task)["status"] == "cancelled"
     eventually(lambda: running.is_cancelled)
+
+
+def test_a_tool_that_runs_only_as_a_task_is_called_without_a_session(server, upstream):
+    in_session = Scripted(result=missing(TASKS))
+    stateless = StatelessServer(do=lambda _: UpstreamTask())
+    route = upstream.route(lambda heard, _: stateless if "Mcp-Method" in heard.headers else in_session)
+    task = call_tool(server.agent, publish(server, route, "do", side_effects=["sends_email"]), capabilities=TASKS)
+    assert "Done" in ended(server.agent, task)["result"]["content"][0]["text"]
+    assert in_session.count("tools/call") == 1
 
 
 def test_an_earlier_client_gets_a_task_when_it_asks_for_one(server, upstream):

@@ -1,6 +1,7 @@
 """Progress, timeouts, cancellation and HTTP+SSE, against a server made with the official SDK."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -86,6 +87,39 @@ def converse(server, endpoint):
 @pytest.mark.parametrize("transport", ["http", "sse", "stdio"])
 def test_questions_progress_and_a_cancellation_pass_over_each_transport(server, origins, transport):
     assert len(list(converse(server, endpoint_of(server, origins, transport)))) == 2
+
+
+def beside_another_call(server, endpoint, pool, asker, other):
+    """The tool asks once the other call has begun. Returns its future result, the other's messages, and their label."""
+    greet, slow = (skill_for(server, endpoint, tool) for tool in ("greet", "work"))
+    given = {"is_related": False, "after": (label := unique("work"))}
+    asking = pool.submit(asker.result, "tools/call", name=greet, arguments=given)
+    eventually(
+        lambda: [call for call in server.security.get("/calls", skill=greet)["results"] if call["state"] == "running"]
+    )
+    return asking, other.messages("tools/call", name=slow, arguments=work(label, 0.5, reports=False)), label
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+def test_a_question_that_names_no_call_outlasts_the_call_that_carries_it(server, origins, transport):
+    session, endpoint = McpSession(server.agent, elicitation={}), endpoint_of(server, origins, transport)
+    count = skill_for(server, endpoint, "count")
+    with ThreadPoolExecutor() as pool:
+        asking, messages, label = beside_another_call(server, endpoint, pool, session, session)
+        question = next(messages)
+        eventually(lambda: server.agent.call(count, {"label": label}).json()["data"].get("finished"))
+        session.answer(question, accepted(name="Lin"))
+        assert next(messages)["result"]["structuredContent"] == {"done": True}
+        assert asking.result()["content"][0]["text"] == "Hello, Lin."
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+def test_a_question_that_names_no_call_never_goes_to_another_client(server, origins, transport):
+    asker, other = (McpSession(server.agent, elicitation={}) for _ in range(2))
+    with ThreadPoolExecutor() as pool:
+        asking, messages, _ = beside_another_call(server, endpoint_of(server, origins, transport), pool, asker, other)
+        assert [message["result"]["structuredContent"] for message in messages] == [{"done": True}]
+        assert asking.result()["isError"]
 
 
 @pytest.mark.parametrize(("transport", "side_effect"), [("http", "sends_email"), ("stdio", "none")])

@@ -14,12 +14,13 @@ from msgspec.structs import replace
 from skills_app.calls.cancelling import cancelled_while_running
 from skills_app.calls.checks.pipeline import CheckedCall, check_again
 from skills_app.calls.errors import with_retry
-from skills_app.calls.live import CallResult, LiveCall, success
+from skills_app.calls.live import CLIENT_SESSION, CallResult, LiveCall, success
 from skills_app.calls.queue.updates import Updates
 from skills_app.calls.results.enforcing import apply_result_rules, result_rules_of
 from skills_app.calls.runtime import Runtime
 from skills_app.errors import SkillwardError
 from skills_app.formats.jsontext import as_floats, checked_to_json, parsed
+from skills_app.infra.encryption import sign
 from skills_app.messages import shorten
 from skills_app.models import CallKind
 from skills_app.runners.mcp.features import PROGRESS, QUESTIONS, allowed_features, feature_for, is_answer_to
@@ -38,6 +39,10 @@ class ClientOfCall:
         self._runtime, self._call, self._checked, self._outermost = runtime, call, checked, outermost
         features = [each for each in outermost.client_features if call is outermost or each in QUESTIONS]
         self.features = allowed_features(features, checked.version.manifest.execution.client_requests)
+        self.id = ""
+        if not self.features.isdisjoint(QUESTIONS):
+            session = outermost.audit_trail[0].get(CLIENT_SESSION)
+            self.id = sign("client", call.context_id, call.key_id, call.authorization_id, session)[:16]
         self.stop_reason: SkillwardError | None = None
         self._stop: Callable[[], None] | None = None
         self._reports: list[dict[str, Any]] = []
@@ -101,13 +106,13 @@ class ClientOfCall:
     async def report_task(self) -> None:
         await self._runtime.updates.write(self._call.id_text, Updates(is_task=True))
 
-    async def ask(self, questions: dict[str, dict[str, Any]], *, before_task: bool = False) -> dict[str, Any]:
+    async def ask(self, questions: dict[str, dict[str, Any]], *, before_task: bool = False) -> dict[str, Any] | None:
         if len(self._keys) + len(questions) > _MAX_QUESTIONS:
-            return {}
+            return None
         keys, shown = {self._new_key(key): key for key in questions}, {}
         for own_key, key in keys.items():
             if (question := await self._as_shown(questions[key])) is None:
-                return {}
+                return None
             shown[own_key] = question | {"before_task": before_task}
         with self._waiting():
             answers = await self._answers_to(shown)
@@ -133,7 +138,8 @@ class ClientOfCall:
         """Returns the question as a client may see it, or None if it cannot be asked. Result rules judge it."""
         if feature_for(question) not in self.features or len(checked_to_json(question)) > _MAX_QUESTION_BYTES:
             return None
-        params = {key: value for key, value in (question.get("params") or {}).items() if key not in ("_meta", "task")}
+        given = question.get("params") or {}
+        params = {key: value for key, value in given.items() if key not in ("_meta", "task")}
         params = self._checked.job.credentials.scrub(params)
         if isinstance(params.get("message"), str):
             params["message"] = self._hidden(params["message"])
@@ -142,7 +148,9 @@ class ClientOfCall:
             self._runtime, copy, self._checked, CallResult.plain(success(params)), masks_real=False
         )
         shown = {"method": question["method"], "params": parsed(judged.outcome["data"])}
-        return None if judged.outcome["error"] or feature_for(shown) not in self.features else shown
+        is_usable = not judged.outcome["error"] and feature_for(shown) in self.features
+        # A link of which a part has been masked would lead somewhere else.
+        return shown if is_usable and shown["params"].get("url") == given.get("url") else None
 
     @contextlib.contextmanager
     def _waiting(self) -> Iterator[None]:

@@ -10,12 +10,12 @@ from skills_app.calls.admission.stages import Admission
 from skills_app.calls.checks.identity import user_for_reading
 from skills_app.calls.collecting import as_call_id
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
-from skills_app.calls.live import CLIENT_FEATURES, LiveCall
+from skills_app.calls.live import CLIENT_FEATURES, CLIENT_SESSION, LiveCall
 from skills_app.calls.requests import CallRequest, new_call
 from skills_app.errors import Code
 from skills_app.formats import mcp
 from skills_app.gateway.mcp.cancellation import Cancellation
-from skills_app.gateway.mcp.client import McpClient, UnfinishedResult
+from skills_app.gateway.mcp.client import SESSION_HEADER, McpClient, UnfinishedResult
 from skills_app.gateway.mcp.links import with_links
 from skills_app.gateway.mcp.pending_calls import PendingCall, Reply
 from skills_app.gateway.mcp.tasks import created_task
@@ -93,6 +93,8 @@ class McpCall:
             features |= {TASKS, PROGRESS}  # A task shows its progress in its status.
             request.wait_seconds, request.respond_async = _SECONDS_BEFORE_A_TASK, not self._client.rpc.is_stateless
         call.audit_trail[0][CLIENT_FEATURES] = sorted(features)
+        if session := self._client.request.headers.get(SESSION_HEADER):
+            call.audit_trail[0][CLIENT_SESSION] = sign("client", session)[:8]
 
     async def _wait_for(self, call_id: str) -> Reply:
         pending = PendingCall(self._client, self.user_id, call_id, self._state_for)

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.conf import settings
 
+from policies.models import UserSource
 from skills_app.calls.checks.identity import audience_for, user_for_tool_list
 from skills_app.calls.checks.routing import Audience
 from skills_app.calls.ownership import default_context
@@ -15,6 +16,7 @@ from skills_app.errors import SkillwardError
 from skills_app.gateway.mcp.calling import McpCall
 from skills_app.gateway.mcp.client import McpClient
 from skills_app.gateway.mcp.options import ToolScope, read_options
+from skills_app.gateway.mcp.suggestions import suggestion_for_tools
 from skills_app.gateway.mcp.unparsed_calls import UnparsedInput
 from skills_app.gateway.mcp.wire import RpcError
 from skills_app.infra import large_payloads
@@ -38,6 +40,10 @@ class McpContext:
 
     def budget(self, options: CallRequest) -> int | None:
         return smallest(options.max_chars, self.scope.max_chars)
+
+    def suggestion(self, reply: dict[str, Any]) -> str:
+        needs_tokens = self.identity.caller.user_source != UserSource.FIXED
+        return suggestion_for_tools(reply, search_mode=self.scope.search_mode, needs_tokens=needs_tokens)
 
     async def audience(self) -> tuple[Audience, frozenset[str]]:
         """Returns whom the request is for, and the scopes that only consents which have ended would give."""
@@ -74,6 +80,8 @@ class McpContext:
     async def read(self, name: str, kind: SkillKind, given: dict[str, Any]) -> dict[str, Any]:
         """Makes a call for a method whose result cannot report a failure. Returns a successful reply, or raises."""
         reply, _ = await self.call(name, kind, given)
+        if reply["error"]:
+            reply = reply | {"suggestion": self.suggestion(reply)}
         if reply["status_code"] != 200:
             raise RpcError.of_reply(reply)
         return reply

@@ -31,7 +31,8 @@ def created_task(client: McpClient, reply: Reply) -> dict[str, Any]:
 def _task(client: McpClient, reply: Reply) -> dict[str, Any]:
     metadata, suffix = reply["execution_metadata"], "Ms" if client.rpc.is_stateless else ""
     created = datetime.fromisoformat(metadata["executed_at"])
-    updated = now() if reply["status_code"] == 202 else created + timedelta(milliseconds=metadata["duration_ms"])
+    ended_ms = max(stage["start_ms"] + stage["duration_ms"] for stage in metadata["audit_trail"])
+    updated = now() if reply["status_code"] == 202 else created + timedelta(milliseconds=ended_ms)
     age = max(updated - created, timedelta())
     return {
         "taskId": metadata["call_id"],

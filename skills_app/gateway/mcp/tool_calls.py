@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
-from policies.models import Phase, UserSource
+from policies.models import Phase
 from skills_app.calls.checks.identity import user_for_reading
 from skills_app.calls.checks.rules import covering_rules
 from skills_app.calls.collecting import as_call_id
@@ -23,7 +23,6 @@ from skills_app.gateway.mcp.content import ToolResult, text_block
 from skills_app.gateway.mcp.context import McpContext
 from skills_app.gateway.mcp.packages import file_read_by
 from skills_app.gateway.mcp.pending_calls import PendingCall, holds_of_reply
-from skills_app.gateway.mcp.suggestions import suggestion_for_tools
 from skills_app.gateway.mcp.tasks import TaskMethods
 from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_APPROVAL_WAIT, DEFAULT_SEARCH_LIMIT, encoded_tools, tool_for
 from skills_app.gateway.mcp.unparsed_calls import UnparsedInput
@@ -96,7 +95,7 @@ class ToolMethods:
         except Exception as error:
             # Even an unknown tool gives a result. A grant can be revoked in mid-run, and a protocol error ends the run.
             refusal = as_refusal(error)
-            refusal.suggestion = self._suggestion(refusal.as_body())
+            refusal.suggestion = self._context.suggestion(refusal.as_body())
             return results.refused(refusal)
 
     async def answer_for_task(self) -> dict[str, Any]:
@@ -142,10 +141,6 @@ class ToolMethods:
         reply, call_request = await self._context.call(name, SkillKind.TOOL, given)
         return await self._result(reply, call_request.user_id, self._context.budget(call_request))
 
-    def _suggestion(self, reply: dict[str, Any]) -> str:
-        needs_tokens = self._identity.caller.user_source != UserSource.FIXED
-        return suggestion_for_tools(reply, search_mode=self._scope.search_mode, needs_tokens=needs_tokens)
-
     async def _result(
         self, reply: dict[str, Any], user_id: str, budget: int | None, *, is_collecting: bool = False
     ) -> ToolResult:
@@ -154,7 +149,7 @@ class ToolMethods:
         if reply["status_code"] == 202:
             holds = await holds_of_reply(self._runtime, reply)
             return results.pending(reply, holds, self._runtime.catalog.latest.rules, is_collecting=is_collecting)
-        if reply["error"] and (suggestion := self._suggestion(reply)) != reply["suggestion"]:
+        if reply["error"] and (suggestion := self._context.suggestion(reply)) != reply["suggestion"]:
             reply = await self._runtime.translate(user_id, reply | {"suggestion": suggestion})
         version = self._identity.snapshot.version(metadata["skill_name"], metadata["skill_version"])
         manifest = version.manifest if version else None

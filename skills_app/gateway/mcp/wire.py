@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 
 from skills_app.errors import SkillwardError
 from skills_app.formats import mcp
-from skills_app.messages import joined, msg
+from skills_app.messages import as_sentence, joined, msg
 from skills_app.runners.mcp.features import capabilities_of
 
 # In these revisions an error whose request has no readable id has a null id, as in JSON-RPC. Later ones leave it out.
@@ -35,8 +35,9 @@ class RpcError(Exception):
         facts = {key: metadata[key] for key in ("call_id", "state", "url") if key in metadata}
         if not reply["error"]:
             cause = msg("The call is pending. Collect it with {tool}, giving its call_id.", tool=mcp.RESULT_TOOL)
-            return cls(reply["status_code"], cause, data=facts)
-        text = joined((reply["error_message"], reply["suggestion"]))
+            approval = msg("An approver can open {url} to decide it.", url=facts["url"]) if "url" in facts else ""
+            return cls(reply["status_code"], joined((cause, approval)), data=facts)
+        text = joined((as_sentence(reply["error_message"]), reply["suggestion"]))
         return cls(_code_for(reply["status_code"], mcp.INVALID_PARAMS), text, data=reply["error"] | facts)
 
     @classmethod

@@ -11,7 +11,7 @@ from django.conf import settings
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
 from skills_app.infra import large_payloads
-from skills_app.infra.channels import RequestHandler
+from skills_app.infra.mcp.session_questions import RequestHandler, answer_question
 from skills_app.infra.outbound import (
     BrokenExchangeError,
     HttpReply,
@@ -29,9 +29,8 @@ _SECONDS_FOR_A_STREAM_TO_END = 0.05
 # The wait before a stream is resumed doubles while nothing new arrives. The server's `retry` can make it longer.
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.05, 2
 _MAX_FAILED_RESUMPTIONS = 6
-_SECONDS_TO_OPEN_A_STREAM, _SECONDS_BETWEEN_TRIES = 1, 0.1
 _MAX_TASKS = 1000
-_SEND_FAILURES = (NotConnectedError, BrokenExchangeError, AttemptError)
+SEND_FAILURES = (NotConnectedError, BrokenExchangeError, AttemptError)
 
 # Returns the manifest's headers and credentials. With True, it first drops a token that the server has refused.
 GetHeaders = Callable[[bool], Awaitable[dict[str, str]]]
@@ -54,37 +53,8 @@ class Exchange:
         self.response: RpcMessage | None = None
         # True if the server answered the POST by opening a stream of HTTP+SSE.
         self.got_endpoint = False
-        # These end with the exchange. They answer the server's questions, and read its second stream.
+        # These end with the exchange. They answer the server's questions.
         self._tasks: list[asyncio.Task[None]] = []
-
-    async def open_second_stream(self) -> None:
-        """Opens the session's own stream, on which many servers ask their questions. Call it just before `run`."""
-        self._tasks.append(task := asyncio.create_task(self._listen(opened := asyncio.Event())))
-        try:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(opened.wait(), _SECONDS_TO_OPEN_A_STREAM)
-        except asyncio.CancelledError:
-            task.cancel()
-            raise
-
-    async def _listen(self, opened: asyncio.Event) -> None:
-        async def read(stream: StreamedReply) -> None:
-            opened.set()
-            parser = EventParser(settings.LIMITS.reply_bytes)
-            async for chunk in stream.content.iter_any():
-                for event in parser.feed(chunk):
-                    for message in mcp.parse_messages(event.data, settings.LIMITS.nesting):
-                        self._take(message)
-
-        try:
-            with contextlib.suppress(*_SEND_FAILURES, ReplyTooLargeError):
-                headers = await self._get_headers(False) | {"Accept": EVENT_STREAM}
-                # A session has one such stream. After a 409 another call has it, and may end before this one.
-                while (await self._client.request("GET", headers, BACKGROUND_SECONDS, read)).status == 409:
-                    opened.set()
-                    await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
-        finally:
-            opened.set()
 
     async def run(self, extra_headers: Mapping[str, str] = {}) -> HttpReply:
         """Returns the reply to the POST, and sets `response` if one came."""
@@ -109,7 +79,7 @@ class Exchange:
         except asyncio.CancelledError:
             # Under the stateless revision, closing the stream is the cancellation. A handshake may not be cancelled.
             if attempt.seconds_left() <= 0.01 and not self._is_stateless and method != "initialize":
-                in_background(self._notify(mcp.cancellation(self._request["id"]), BACKGROUND_SECONDS))
+                self.notify(mcp.cancellation(self._request["id"]))
             raise
         return reply
 
@@ -123,7 +93,7 @@ class Exchange:
                 own = {"Accept": EVENT_STREAM, "Last-Event-ID": self._last_event_id}
                 headers = await self._get_headers(status == 401) | own
                 reply = await self._client.request("GET", headers, self._attempt.seconds_to_connect(), self._read)
-            except _SEND_FAILURES:
+            except SEND_FAILURES:
                 # The request itself has arrived, so this must not be reported as if nothing had been sent.
                 failures, status = failures + 1, 0
             else:
@@ -167,18 +137,13 @@ class Exchange:
 
     def _take(self, message: RpcMessage) -> None:
         if "method" in message and "id" in message and len(self._tasks) < _MAX_TASKS:
-            self._tasks.append(asyncio.create_task(self._answer(message)))
+            self._tasks.append(asyncio.create_task(answer_question(message, self._handler, self.notify)))
         elif self._handler and mcp.is_progress_of(self._request, message):
             self._handler.on_progress(message["params"])
 
-    async def _answer(self, question: RpcMessage) -> None:
-        answer = None
-        try:
-            if self._handler:
-                answer = await self._handler.answer(question)
-        finally:
-            # The exchange may end as soon as the server has this reply, and that must not cut off its POST.
-            in_background(self._notify(mcp.reply_to_server(question, answer), BACKGROUND_SECONDS))
+    def notify(self, message: RpcMessage) -> None:
+        """The exchange may end as soon as the server has the message, and that must not cut off its POST."""
+        in_background(self._notify(message, BACKGROUND_SECONDS))
 
     async def _messages_in(self, text: bytes) -> list[RpcMessage]:
         if len(text) < large_payloads.LARGE_BYTES:
@@ -190,5 +155,5 @@ class Exchange:
 
     async def _notify(self, message: RpcMessage, connect_seconds: float) -> None:
         # A failure here must not be reported as if the request itself had not been sent.
-        with contextlib.suppress(*_SEND_FAILURES):
+        with contextlib.suppress(*SEND_FAILURES):
             await self._client.post(message, await self._get_headers(False), connect_seconds)

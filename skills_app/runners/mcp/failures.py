@@ -13,7 +13,7 @@ from skills_app.formats import mcp
 from skills_app.formats.jsontext import JsonError, as_text, parse_json
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import AttemptError, UpstreamEffect
-from skills_app.runners.mcp.features import ELICIT, URL, feature_for, features_of
+from skills_app.runners.mcp.features import URL, feature_for, features_of
 from skills_app.runners.timing import retryable_error
 from skills_app.schemas.redaction import Redaction, Secrets, redact
 from skills_app.schemas.sensitive_names import holds_a_credential
@@ -68,7 +68,7 @@ def _details(code: Any, data: Any) -> list[dict[str, Any]]:
     if code == mcp.MISSING_CAPABILITY:
         return [detail | {"client_needs": sorted(features_of(data.get("requiredCapabilities")))}]
     if code == mcp.URL_ELICITATION_REQUIRED and isinstance(listed := data.get("elicitations"), list):
-        links = [each for each in listed[:_MAX_LINKS] if feature_for({"method": ELICIT, "params": each}) == URL]
+        links = [each for each in listed[:_MAX_LINKS] if feature_for({"method": mcp.ELICIT, "params": each}) == URL]
         return [detail | {"url": each["url"], "message": _bounded(each["message"])} for each in links] or [detail]
     return [detail]
 

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from skills_app.formats import mcp
+from skills_app.formats.mcp import ELICIT
 
 PROGRESS, TASKS = "progress", "tasks"
 FORM, URL, SAMPLING, ROOTS = QUESTIONS = "elicitation.form", "elicitation.url", "sampling", "roots"
-ELICIT = "elicitation/create"
 _BY_METHOD = {"sampling/createMessage": SAMPLING, "roots/list": ROOTS}
 _ACTIONS = ("accept", "decline", "cancel")
 

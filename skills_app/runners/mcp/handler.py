@@ -7,18 +7,22 @@ from typing import Any
 from django.conf import settings
 
 from skills_app.errors import Code
+from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, BeforeSend, CallerClient, UpstreamEffect
-from skills_app.runners.mcp.features import ELICIT, QUESTIONS, feature_for
+from skills_app.runners.mcp.features import QUESTIONS, feature_for
 from skills_app.runners.timing import Attempt, timed_attempt
+
+NOT_ASKED = msg("The question was not asked, because a rule withholds it or it is over a limit.")
 
 
 class AttemptHandler:
     def __init__(self, execution: Execution, client: CallerClient | None = None) -> None:
         self._timeout_ms, self._longest = execution.timeout_ms, execution.longest_attempt_ms / 1000
         self._client, self.features = client, client.features if client else frozenset[str]()
+        self.client_id, self.is_read = client.id if client else "", execution.read_only
         # How long a request can last if the server keeps reporting progress, and the user takes their time.
         self.longest_seconds = self._longest + (
             0 if self.features.isdisjoint(QUESTIONS) else settings.MCP_ANSWER_SECONDS
@@ -62,13 +66,14 @@ class AttemptHandler:
         if self._client:
             self._client.report_progress(params)
 
-    async def answer(self, question: RpcMessage) -> dict[str, Any] | None:
+    async def answer(self, question: RpcMessage) -> dict[str, Any]:
         if feature_for(question) not in self.features:
-            return None
-        answers = await self.ask({(key := f"question-{question['id']}"): question})
-        return answers.get(key, {"action": "cancel"} if question["method"] == ELICIT else None)
+            return mcp.unasked(question)
+        if (answers := await self.ask({(key := f"question-{question['id']}"): question})) is None:
+            return mcp.refused(NOT_ASKED)
+        return {"result": answers[key]} if key in answers else mcp.unanswered(question)
 
-    async def ask(self, questions: dict[str, Any], *, before_task: bool = False) -> dict[str, Any]:
+    async def ask(self, questions: dict[str, Any], *, before_task: bool = False) -> dict[str, Any] | None:
         """Asks the client. The timeout is the server's, so it does not run meanwhile."""
         if not (self._client and (attempt := self._attempt)):
             return {}

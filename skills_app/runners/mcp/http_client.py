@@ -9,7 +9,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from skills_app.formats.jsontext import payload_to_json
 from skills_app.formats.mcp import RpcMessage
-from skills_app.infra.channels import SendCheck
+from skills_app.infra.mcp.channels import SendCheck
 from skills_app.infra.outbound import HttpReply, Outbound, ReadStream
 from skills_app.runners.mcp.http_sessions import HttpSession
 

@@ -10,7 +10,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import to_json
 from skills_app.formats.mcp import RpcMessage
-from skills_app.infra.channels import RequestHandler
+from skills_app.infra.mcp.session_questions import RequestHandler
 from skills_app.messages import msg
 from skills_app.runners.base import SHARED_SESSION, AttemptError, UpstreamEffect
 

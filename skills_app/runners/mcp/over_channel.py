@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
-from skills_app.infra.channels import NoFreeChannelError, RequestHandler, SendCheck
+from skills_app.infra.mcp.channels import NoFreeChannelError, SendCheck
+from skills_app.infra.mcp.relay import Relay
+from skills_app.infra.mcp.session_questions import RequestHandler
+from skills_app.infra.mcp.stdio import ServerCommand, ServerExitedError
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
-from skills_app.infra.relay import Relay
-from skills_app.infra.stdio import ServerCommand, ServerExitedError
 from skills_app.runners.base import SHARED_SESSION, Pools
 from skills_app.runners.mcp import messages
 from skills_app.runners.mcp.http_client import HttpStatusError, ServerAddress

@@ -15,6 +15,7 @@ from skills_app.runners.mcp.exchanges import Exchange, GetHeaders
 from skills_app.runners.mcp.http_client import EVENT_STREAM, HttpClient, HttpStatusError, ServerAddress
 from skills_app.runners.mcp.http_sessions import HttpSession
 from skills_app.runners.mcp.messages import McpRequest
+from skills_app.runners.mcp.session_streams import hearing_questions
 from skills_app.runners.timing import Attempt
 
 _SECONDS_TO_CLOSE = 1
@@ -70,10 +71,13 @@ class HttpTransport:
         await self._get_headers(False)
         await self._attempt.begin_sending()
         message = messages.request(request.method, request.params, session.revision, request.capabilities)
-        exchange = Exchange(self._client(session), self._get_headers, self._attempt, message, request.handler)
+        exchange = Exchange(client := self._client(session), self._get_headers, self._attempt, message, request.handler)
         if session.id and request.may_ask:
-            await exchange.open_second_stream()
-        reply, response = await exchange.run(request.headers), exchange.response
+            async with hearing_questions(pools, self._server, client, self._get_headers, request, exchange.notify):
+                reply = await exchange.run(request.headers)
+        else:
+            reply = await exchange.run(request.headers)
+        response = exchange.response
         if reply.status in (400, 404) and session.id and response and _is_about_the_session(response):
             response = None
         if reply.status in _NOT_UNDERSTOOD and (response is None or not session.id):

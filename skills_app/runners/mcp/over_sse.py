@@ -11,8 +11,8 @@ from yarl import URL
 
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
-from skills_app.infra.channels import ChannelPlan, McpChannel, SendCheck
 from skills_app.infra.large_payloads import LARGE_BYTES
+from skills_app.infra.mcp.channels import ChannelPlan, McpChannel, SendCheck
 from skills_app.infra.outbound import (
     BrokenExchangeError,
     NotConnectedError,

@@ -7,9 +7,9 @@ from django.conf import settings
 
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
-from skills_app.infra.channels import ChannelPlan, McpChannel
+from skills_app.infra.mcp.channels import ChannelPlan, McpChannel
+from skills_app.infra.mcp.stdio import ServerCommand, ServerExitedError, StdioProcess
 from skills_app.infra.outbound import NotConnectedError
-from skills_app.infra.stdio import ServerCommand, ServerExitedError, StdioProcess
 from skills_app.runners.mcp import messages
 
 

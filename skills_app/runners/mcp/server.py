@@ -12,8 +12,8 @@ from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
 from skills_app.infra import large_payloads
 from skills_app.infra.encryption import sign
+from skills_app.infra.mcp.stdio import ServerCommand, ServerExitedError
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError
-from skills_app.infra.stdio import ServerCommand, ServerExitedError
 from skills_app.manifests.encoding import with_query
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
@@ -22,7 +22,7 @@ from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_errors import status_failure
 from skills_app.runners.mcp import messages
 from skills_app.runners.mcp.failures import last_lines, refusal, rpc_failure
-from skills_app.runners.mcp.features import FORM, QUESTIONS, URL, capabilities_of
+from skills_app.runners.mcp.features import FORM, QUESTIONS, TASKS, URL, capabilities_of
 from skills_app.runners.mcp.handler import AttemptHandler
 from skills_app.runners.mcp.http_client import HttpStatusError, ServerAddress
 from skills_app.runners.mcp.messages import McpRequest
@@ -31,7 +31,7 @@ from skills_app.runners.mcp.over_http import HttpTransport, NotStreamableError
 from skills_app.runners.mcp.over_sse import ForeignEndpointError, NoEventStreamError
 from skills_app.runners.mcp.unfinished_results import (
     MAX_ROUNDS,
-    may_have_asked,
+    needs_stateless,
     params_with_input,
     require_safe_to_resend,
     response_of_task,
@@ -79,7 +79,7 @@ class McpServer:
         # A session keeps a tool's state, so it is preferred when the server also speaks the stateless revision.
         wants_session = gives_an_object or await self._wraps_results(pools)
         tool = self._execution.endpoint, self._execution.upstream_name
-        may_switch = not (self._execution.mcp_revision or handler.features.isdisjoint(QUESTIONS))
+        may_switch = not (self._execution.mcp_revision or handler.features.isdisjoint((*QUESTIONS, TASKS)))
 
         async def ask(*request: Any, **options: Any) -> tuple[RpcMessage, str]:
             revision = mcp.STATELESS_REVISION if may_switch and tool in pools.stateless_tools else ""
@@ -94,7 +94,7 @@ class McpServer:
             try:
                 added = await params_with_input(result, handler) if result else {}
                 response, revision = await ask(method, params | added, handler, before_send, headers=headers)
-                if may_switch and revision != mcp.STATELESS_REVISION and may_have_asked(response):
+                if may_switch and revision != mcp.STATELESS_REVISION and needs_stateless(response, handler):
                     pools.stateless_tools.add(tool)
                     require_safe_to_resend(response, self._execution)
                     continue

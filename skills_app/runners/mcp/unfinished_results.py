@@ -15,8 +15,8 @@ from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, UpstreamEffect
 from skills_app.runners.mcp import messages
 from skills_app.runners.mcp.failures import refusal
-from skills_app.runners.mcp.features import ELICIT, feature_for
-from skills_app.runners.mcp.handler import AttemptHandler
+from skills_app.runners.mcp.features import QUESTIONS, TASKS, feature_for, features_of
+from skills_app.runners.mcp.handler import NOT_ASKED, AttemptHandler
 from skills_app.runners.mcp.http_client import in_background
 
 # Sends a request that is no call, and returns its response. Raises AttemptError.
@@ -28,15 +28,18 @@ _SDK_ERROR = "Handler returned an invalid result"
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.1, 5
 
 
-def may_have_asked(response: RpcMessage) -> bool:
-    """Returns whether the server failed as it does when a tool's result asks for input in a session."""
-    reason = str(messages.error_in(response).get("message"))
+def needs_stateless(response: RpcMessage, handler: AttemptHandler) -> bool:
+    """Returns whether the server failed as it does in a session, for a tool that gives one of these two results."""
+    error = messages.error_in(response)
+    if error.get("code") == mcp.MISSING_CAPABILITY and isinstance(data := error.get("data"), dict):
+        return TASKS in features_of(data.get("requiredCapabilities")) & handler.features
+    reason = str(error.get("message")) if not handler.features.isdisjoint(QUESTIONS) else ""
     return reason == _SDK_ERROR or bool(_FASTMCP_ERROR.match(reason))
 
 
 def require_safe_to_resend(response: RpcMessage, execution: Execution) -> None:
     """The SDK gives the same error for any result that it cannot send, so a write may already have been done."""
-    if not execution.repeatable and messages.error_in(response)["message"] == _SDK_ERROR:
+    if not execution.repeatable and messages.error_in(response).get("message") == _SDK_ERROR:
         cause = msg("The upstream could not send its result, which is probably a question that a session cannot carry.")
         suggestion = msg(
             "If it did not take effect, call it again, and it will be asked without a session. "
@@ -60,6 +63,8 @@ async def params_with_input(result: dict[str, Any], handler: AttemptHandler) -> 
             return added
         answers = await handler.ask(questions, before_task=True)
         await asyncio.sleep(0)  # If the call was stopped meanwhile, this raises its reason.
+    if answers is None:
+        raise refusal(NOT_ASKED)
     if len(answers) < len(questions):
         cause = msg("The upstream asked the user a question, and no answer came.")
         error = SkillwardError(Code.CANCELLED, cause, msg("Call again if it is still wanted."))
@@ -73,8 +78,8 @@ async def response_of_task(task: dict[str, Any], send: Send, handler: AttemptHan
     answering: dict[str, asyncio.Task[None]] = {}
 
     async def answer(key: str, question: Any) -> None:
-        given = (await handler.ask({key: question})).get(key)
-        is_elicited = isinstance(question, dict) and question.get("method") == ELICIT
+        given = (await handler.ask({key: question}) or {}).get(key)
+        is_elicited = isinstance(question, dict) and question.get("method") == mcp.ELICIT
         with contextlib.suppress(AttemptError):
             if given or is_elicited:
                 await send("tasks/update", named | {"inputResponses": {key: given or {"action": "cancel"}}})

@@ -26,6 +26,7 @@ async def work(label: str, seconds: float, reports: bool, context: Context) -> d
     except anyio.get_cancelled_exc_class():
         counts[label]["cancelled"] += 1
         raise
+    counts[label]["finished"] += 1
     return {"done": True}
 
 
@@ -36,8 +37,10 @@ def count(label: str) -> dict[str, object]:
 
 
 @server.tool(annotations=reads)
-async def greet(is_related: bool, context: Context) -> str:
+async def greet(is_related: bool, context: Context, after: str = "") -> str:
     """Asks for a name. Over HTTP, a question that names no request goes on the session's own stream."""
+    while after and not counts[after]["started"]:  # noqa: ASYNC110
+        await anyio.sleep(0.02)
     schema = {"type": "object", "properties": {"name": {"type": "string"}}}
     answer = await context.session.elicit_form("Who?", schema, context.request_id if is_related else None)
     return f"Hello, {answer.content['name']}."

@@ -11,8 +11,8 @@ from django.conf import settings
 
 from skills_app.formats.jsontext import to_json
 from skills_app.formats.mcp import RpcMessage, read_messages
-from skills_app.infra.channels import McpChannel, SendCheck
 from skills_app.infra.large_payloads import LARGE_BYTES
+from skills_app.infra.mcp.channels import McpChannel, SendCheck
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
 from skills_app.messages import msg

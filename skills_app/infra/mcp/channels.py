@@ -10,12 +10,13 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from django.conf import settings
 
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
+from skills_app.infra.mcp.session_questions import RequestHandler, SessionQuestions
 from skills_app.infra.sessions import SHADOW_SESSION, for_shadows
 
 # This is long because a launcher such as npx may have to download the server first.
@@ -29,25 +30,9 @@ class NoFreeChannelError(Exception):
     """A server has as many channels as it may, and all of them stayed busy. The message is the server's name."""
 
 
-class RequestHandler(Protocol):
-    """Takes what a server sends while it works on a request."""
-
-    @property
-    def is_stopped(self) -> bool:
-        """Returns whether the request is being given up for a reason of the caller's, and not for a timeout."""
-
-    def on_progress(self, params: dict[str, Any]) -> None: ...
-
-    async def answer(self, question: RpcMessage) -> dict[str, Any] | None:
-        """Returns the result of the server's own request, or None if there is none."""
-
-
 class PendingRequest(NamedTuple):
     message: RpcMessage
     handler: RequestHandler | None
-    may_ask: bool
-    # The tasks that are answering the server's questions.
-    answering: list[asyncio.Task[None]]
     # An error is set as the result, since asyncio would log an exception that nobody was waiting for.
     outcome: asyncio.Future[RpcMessage | Exception]
 
@@ -59,6 +44,7 @@ class McpChannel(ABC):
         self.usable = True
         self._ids = itertools.count(1)
         self._pending: dict[int, PendingRequest] = {}
+        self._questions = SessionQuestions()
         self._last_output_at = 0.0
         self._opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._finished = asyncio.Event()
@@ -98,10 +84,13 @@ class McpChannel(ABC):
             raise self._closed_error(message, was_sent=False)
         number, sent_at = next(self._ids), time.monotonic()
         future = asyncio.get_running_loop().create_future()
-        self._pending[number] = PendingRequest(message, handler, may_ask, [], future)
+        self._pending[number] = PendingRequest(message, handler, future)
         try:
-            await self.send(message | {"id": number}, headers or {}, check)
-            outcome = await self._pending[number].outcome
+            async with (
+                self._questions.during(handler, self.notify) if handler and may_ask else contextlib.nullcontext()
+            ):
+                await self.send(message | {"id": number}, headers or {}, check)
+                outcome = await future
         except asyncio.CancelledError:
             # MCP does not allow the handshake to be cancelled.
             if message["method"] != "initialize":
@@ -110,8 +99,7 @@ class McpChannel(ABC):
                 self._on_silence()
             raise
         finally:
-            for task in self._pending.pop(number).answering:
-                task.cancel()
+            del self._pending[number]
             if not self.usable:
                 self.retire()
         if isinstance(outcome, Exception):
@@ -119,13 +107,8 @@ class McpChannel(ABC):
         return outcome
 
     def _receive(self, message: dict[str, Any]) -> None:
-        if "method" in message and "id" in message:
-            askers = [each for each in self._pending.values() if each.may_ask]
-            if askers and message["method"] != "ping":
-                askers[-1].answering.append(asyncio.create_task(self._answer(askers[-1], message)))
-            else:
-                self.notify(mcp.reply_to_server(message))
-        elif "method" in message:
+        if "method" in message:
+            self._questions.take(message, self.notify)
             for pending in self._pending.values():
                 if pending.handler and mcp.is_progress_of(pending.message, message):
                     pending.handler.on_progress(message["params"])
@@ -133,18 +116,10 @@ class McpChannel(ABC):
             with contextlib.suppress(asyncio.InvalidStateError):  # The request has been answered or given up.
                 self._pending[number].outcome.set_result(message)
 
-    async def _answer(self, pending: PendingRequest, question: RpcMessage) -> None:
-        assert pending.handler
-        answer = None
-        try:
-            answer = await pending.handler.answer(question)
-        finally:
-            self.notify(mcp.reply_to_server(question, answer))
-
     def _fail_all(self, error: Exception | None = None) -> None:
         self.usable = False
         self._finished.set()
-        for message, *_, outcome in self._pending.values():
+        for message, _, outcome in self._pending.values():
             if not outcome.done():
                 outcome.set_result(error or self._closed_error(message, was_sent=True))
 

@@ -12,8 +12,9 @@ from django.conf import settings
 
 from skills_app.formats.jsontext import checked_to_json, from_json
 from skills_app.infra import clock
-from skills_app.infra.channels import RequestHandler, SendCheck
 from skills_app.infra.encryption import decrypt, encrypt
+from skills_app.infra.mcp.channels import SendCheck
+from skills_app.infra.mcp.session_questions import RequestHandler
 from skills_app.infra.outbound import BrokenExchangeError
 from skills_app.infra.sessions import pool_for, store_unavailable
 
@@ -42,12 +43,13 @@ class _RelayedRequest:
 class _RemoteHandler:
     """Stands for the handler of the worker that asked."""
 
-    def __init__(self, send: Callable[[dict[str, Any]], Awaitable[Any]], message_id: str) -> None:
-        self._send, self._id, self.is_stopped = send, message_id, False
+    def __init__(self, send: Callable[[dict[str, Any]], Awaitable[Any]], envelope: dict[str, Any]) -> None:
+        self._send, self._id, self.is_stopped = send, envelope["id"], False
+        self.client_id, self.is_read = str(envelope["client_id"]), bool(envelope["is_read"])
         # The reports that have not been passed on yet.
         self.progress: list[dict[str, Any]] = []
         self._progressed = asyncio.Event()
-        self.answers: list[asyncio.Future[dict[str, Any] | None]] = []
+        self.answers: list[asyncio.Future[dict[str, Any]]] = []
 
     async def send(self, message: dict[str, Any]) -> None:
         # Cancelling a command midway would cost its connection to Redis.
@@ -68,7 +70,7 @@ class _RemoteHandler:
             await self.send({"progress": progress})
             await self._progressed.wait()
 
-    async def answer(self, question: dict[str, Any]) -> dict[str, Any] | None:
+    async def answer(self, question: dict[str, Any]) -> dict[str, Any]:
         self.answers.append(answer := asyncio.get_running_loop().create_future())
         await self.send({"question": question, "number": len(self.answers) - 1})
         return await answer
@@ -109,6 +111,7 @@ class Relay:
         message_id, now = secrets.token_hex(8), clock.timestamp()
         times = {"until": now + seconds, "ends": now + longest_seconds}
         envelope = {"id": message_id, "from": self._address, "request": request, **times}
+        envelope |= {"client_id": handler.client_id, "is_read": handler.is_read}
         pending = _RelayedRequest(asyncio.get_running_loop().create_future(), worker, handler)
         self._pending[message_id] = pending
         answer = None
@@ -136,7 +139,7 @@ class Relay:
     def _receive(self, encrypted: str) -> None:
         message_id = (message := from_json(decrypt(encrypted)))["id"]
         if "request" in message:
-            handler = _RemoteHandler(partial(self._send, message["from"]), message_id)
+            handler = _RemoteHandler(partial(self._send, message["from"]), message)
             self._serving[message_id] = asyncio.create_task(self._answer(message, handler)), handler
             self._serving[message_id][0].add_done_callback(lambda _: self._serving.pop(message_id, None))
         elif "cancel" in message or "answer" in message:

@@ -1,0 +1,1 @@
+"""Lasting connections to MCP servers, and the way to one that another worker holds."""
