@@ -6,7 +6,7 @@ import time
 from starlette.requests import Request
 from starlette.responses import Response
 
-from skills_app.calls.checks.identity import Identity, audience_for, user_for_reading
+from skills_app.calls.checks.identity import Identity, audience_for, user_for_reading, user_for_tool_list
 from skills_app.calls.checks.routing import Audience, resolve_version
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.discovery import skills as discovery
@@ -59,8 +59,14 @@ def _read_query(request: Request) -> discovery.SkillQuery:
     )
 
 
-async def _audience(runtime: Runtime, identity: Identity, request: Request, name: str | None = None) -> Audience:
-    user_id = await user_for_reading(runtime, identity, read_user(request.headers))
+async def _audience(
+    runtime: Runtime, identity: Identity, request: Request, name: str | None = None, *, skips_ended: bool = False
+) -> Audience:
+    named = read_user(request.headers)
+    if skips_ended:
+        user_id, _ = await user_for_tool_list(runtime, identity, named)
+    else:
+        user_id = await user_for_reading(runtime, identity, named)
     return await audience_for(runtime, identity, user_id, read_id(request.headers, "X-Skill-Context-ID"), name)
 
 
@@ -74,7 +80,7 @@ async def list_skills(request: Request) -> Response:
     # A proxy that compresses a reply makes its ETag weak, by adding W/.
     etags = {tag.strip().removeprefix("W/") for tag in ",".join(request.headers.getlist("if-none-match")).split(",")}
     while True:
-        audience = await _audience(runtime, identity, request)
+        audience = await _audience(runtime, identity, request, skips_ended=query.kind is SkillKind.PACKAGE)
         page = await discovery.find_page(identity.snapshot, audience, query)
         headers = _CACHING | {"ETag": f'"{form}-{page.digest}"'}
         if etags.isdisjoint(("*", headers["ETag"])):

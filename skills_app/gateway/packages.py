@@ -65,7 +65,9 @@ async def _package_for(identity: Identity, request: CallRequest, user_id: str, n
 
 
 async def _requested_package(identity: Identity, request: CallRequest) -> Manifest:
-    user_id = await user_for_reading(current_runtime(), identity, request.named_user)
+    user_id = await user_for_reading(
+        current_runtime(), identity, request.named_user, skips_ended=request.skips_ended_consents
+    )
     return await _package_for(identity, request, user_id, request.version)
 
 
@@ -79,6 +81,7 @@ def _call_request(request: Request) -> CallRequest:
     refuse_repeated_parameters(name for name, _ in query.multi_items())
     call_request = CallRequest(request.path_params["name"], query.get("version"), kind=SkillKind.PACKAGE)
     read_call_options(request.headers, call_request)
+    call_request.skips_ended_consents = True  # A scheduled pull goes on sending a token after its consent has ended.
     return call_request
 
 

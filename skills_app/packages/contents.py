@@ -13,11 +13,13 @@ from skills_app.messages import listed, msg, shorten
 
 SKILL_FILE = "SKILL.md"
 MAX_PATH_BYTES = 255
-# Operating systems, version control and Python leave these in a folder.
-_IGNORED = re.compile(
-    r"__macosx|\.ds_store|\._.*|icon\r|thumbs\.db|desktop\.ini|.*:zone\.identifier|\.git|\.hg|\.svn|__pycache__",
-    re.IGNORECASE,
+# Operating systems and Python leave these in a folder.
+_DISPOSABLE = re.compile(
+    r"__macosx|\.ds_store|\._.*|icon\r|thumbs\.db|desktop\.ini|.*:zone\.identifier|__pycache__", re.IGNORECASE
 )
+_VERSION_CONTROL = (".git", ".hg", ".svn")
+# Windows takes these names for devices, whatever their suffix.
+_DEVICE_NAME = re.compile(r"(^|/)(con|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\.|/|$)", re.IGNORECASE)
 _PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe")
 
 # The bytes of each file, by its path in the package.
@@ -39,8 +41,12 @@ def refusal(code: str, cause: str, fix: str, file: str | None = None) -> Manifes
     return ManifestError([Finding(Severity.ERROR, code, "", cause, fix, file)])
 
 
+def is_disposable(name: str) -> bool:
+    return bool(_DISPOSABLE.fullmatch(name))
+
+
 def is_ignored(name: str) -> bool:
-    return bool(_IGNORED.fullmatch(name))
+    return is_disposable(name) or name.lower() in _VERSION_CONTROL
 
 
 def is_executable(path: str, content: bytes) -> bool:
@@ -59,12 +65,12 @@ def checked_path(written: str) -> str:
 
 
 def _check_name(path: str) -> None:
-    is_odd = hidden_character(path) or re.search(r"[:\t\n\r\u2028\u2029\ud800-\udfff]|[. ](/|$)", path)
-    if is_odd or len(path.encode()) > MAX_PATH_BYTES:
+    is_odd = hidden_character(path) or re.search(r"[:<>\"|?*\t\n\r\u2028\u2029\ud800-\udfff]|[. ](/|$)", path)
+    if is_odd or _DEVICE_NAME.search(path) or len(path.encode()) > MAX_PATH_BYTES:
         cause = msg("The name {path!r} cannot be written on every system.", path=shorten(path, 100))
         fix = msg(
-            "Rename it. A path has at most {limit} bytes of UTF-8, no colon or invisible character, "
-            "and no dot or space at the end of a name.",
+            'Rename it. A path has at most {limit} bytes of UTF-8, no invisible character and none of : < > " | ? *. '
+            "A name cannot end in a dot or a space, or be that of a Windows device, such as aux or nul.",
             limit=MAX_PATH_BYTES,
         )
         raise refusal("bad_file", cause, fix)

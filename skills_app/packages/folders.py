@@ -7,11 +7,18 @@ from functools import partial
 from pathlib import Path
 
 from skills_app.limits import MAX_PACKAGE_BYTES
-from skills_app.packages.contents import SKILL_FILE, Contents, UnreadFile, is_ignored, read_members
+from skills_app.packages.contents import SKILL_FILE, Contents, UnreadFile, is_disposable, is_ignored, read_members
 
 
 def has_skill_file(names: Iterable[str]) -> bool:
     return any(name.lower() == SKILL_FILE.lower() for name in names)
+
+
+def is_disposable_folder(path: Path) -> bool:
+    """Returns whether it is a folder with nothing of a person's in it, but at most such files as .DS_Store."""
+    if path.is_symlink() or not path.is_dir():
+        return False
+    return all(is_disposable(each.name) or is_disposable_folder(each) for each in path.iterdir())
 
 
 def read_package_folder(folder: Path) -> Contents:

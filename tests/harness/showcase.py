@@ -145,7 +145,7 @@ class Showcase:
             self.providers = [provider.name, protected.add().json()["name"]]
 
     def _packages(self):
-        server, files = self.server, {f"{MARKUP}.md": f"{MARKUP}\u200b<!-- -->".encode(), "assets/café.png": None}
+        server, files = self.server, {"' 1='&#%.md": f"{MARKUP}\u200b<!-- -->".encode(), "assets/café.png": None}
         first = published(server, server.agent, package("package-1", files={"参考/目录.md": None}))
         more = f"allowed-tools:\n  - {MARKUP}\n"
         asked = drafted(server, package("package-1", "1.1.0", files, body=MARKUP, more=more))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -109,7 +110,7 @@ def test_no_link_is_followed(server, agent, pull, tmp_path):
     (folder / name / "scripts").symlink_to(elsewhere)
     before = contents_of(elsewhere)
     published(server, agent, package(name, "1.1.0", {"scripts/run.sh": None, "scripts/new.sh": b""}))
-    assert pull(folder=folder, exits=1) == [("written", "scripts/run.sh", "scripts/new.sh")]
+    assert pull(folder=folder, exits=1) == [("written", "scripts")]
     assert contents_of(elsewhere) == before
 
 
@@ -177,3 +178,66 @@ def test_of_several_pulls_at_once_one_writes(server, agent, tmp_path):
         printed = list(pool.map(lambda _: done(run(*SKILLWARD, "pull", ".", env=env, cwd=tmp_path)), range(3)))
     assert sorted(text.partition(":")[0] for text in printed) == ["Unchanged", "Unchanged", "Written"]
     assert contents_of(tmp_path / name) == contents
+
+
+def test_a_rejected_download_is_not_asked_for_again_until_the_next_version(server, agent, pull):
+    published(server, agent, package(name := new_name()))
+    server.rule(name, "require_approval")
+    pull(exits=1)
+    (held,) = server.security.get("/calls", skill=name)["results"]
+    server.security.do("POST", f"/calls/{held['id']}/decision", {"decision": "reject", "comment": "No."})
+    assert [pull(), pull()] == [[("refused",)]] * 2
+    published(server, agent, package(name, "1.1.0"))
+    assert pull(exits=1) == [("held",)]
+
+
+@pytest.mark.parametrize(("user_source", "outcome"), [("header", "unchanged"), ("token", "removed")])
+def test_an_ended_consent_removes_the_packages_that_need_it(server, tmp_path, user_source, outcome):
+    agent, (needing, free) = server.account("agent", user_source=user_source), sorted([new_name(), new_name()])
+    published(server, agent, package(needing, more="  user_consent: reports\n"))
+    published(server, agent, package(free))
+    consent = server.consent("u1", "reports", agent=agent)
+    done(server.cli(agent, "pull", tmp_path, "--consent-token", consent["token"]))
+    refused(server.cli(agent, "pull", tmp_path, "--consent-token", "mistyped"))
+    server.issuer.do("DELETE", f"/consents/{consent['id']}")
+    done(result := server.cli(agent, "pull", tmp_path, "--json", "--consent-token", consent["token"]))
+    assert [each["outcome"] for each in json.loads(result.stdout)["results"]] == ["removed", outcome]
+    assert not (tmp_path / needing).exists()
+
+
+def test_a_deactivated_users_packages_are_removed(server, agent, pull, tmp_path):
+    published(server, agent, package(name := new_name()))
+    pull("--user", name)
+    server.issuer.do("PUT", f"/users/{name}", {"active": False})
+    assert (pull("--user", name), contents_of(tmp_path / name)) == ([("removed",)], {})
+
+
+def test_a_server_is_known_by_its_url_or_by_the_key(server, agent, pull, tmp_path):
+    def elsewhere(account, *options):
+        env = {"SKILLWARD_URL": server.url.replace("127.0.0.1", "localhost"), "SKILLWARD_KEY": account.key}
+        return skillward("pull", tmp_path, *options, env=env)
+
+    published(server, agent, contents := package(name := new_name()))
+    pull()
+    assert "Unchanged" in done(elsewhere(agent))
+    assert pull() == [("unchanged",)]
+    other = server.account("agent")
+    refused(unlisted := elsewhere(other))
+    published(server, other, package(name, "1.1.0"))
+    refused(listed := elsewhere(other))
+    assert all("Skipped" in each.stdout and "--take-over" in each.stdout for each in (unlisted, listed))
+    assert contents_of(tmp_path / name) == contents
+    assert "Written" in done(elsewhere(other, "--take-over"))
+    server.owner.do("PATCH", f"/skills/{name}", {"enabled": False})
+    assert "Removed" in done(server.cli(other, "pull", tmp_path))
+
+
+def test_what_has_taken_the_place_of_a_folder_is_named_or_left(server, agent, pull, tmp_path):
+    published(server, agent, package(name := new_name()))
+    pull()
+    write_folder(folder := tmp_path / name, {"data": b"mine", "assets/.DS_Store": b"\0"})
+    published(server, agent, package(name, "1.1.0", {"data/x.csv": b"", "assets/café.png": None, "assets": b"1"}))
+    assert (pull(exits=1), (folder / "assets").read_bytes()) == ([("written", "data")], b"1")
+    shutil.rmtree(folder)
+    write_folder(folder, own := {"SKILL.md": b"mine"})
+    assert (pull(exits=1), contents_of(folder)) == ([("skipped",)], own)
