@@ -35,6 +35,7 @@ class FileChangeSerializer(serializers.Serializer):
         help_text="Each begins with +, - or a space. Hidden characters are shown."
     )
     cut = serializers.BooleanField(source="is_cut", help_text="Whether more lines differ than are given.")
+    notes = names_field(help_text="What differs besides the lines, such as their endings.")
 
     def get_lines(self, change: FileChange) -> list[str]:
         return [line.sign + line.text for line in change.lines]

@@ -24,13 +24,18 @@ package_version = click.option("--version", metavar="V", help="A package's versi
 
 
 def load_local(paths: Iterable[Path], version: str | None = None) -> "list[LocalManifest]":
+    from skills_app.packages.loading import overridden_version
     from skills_app.toolchain.files import is_package, load_paths
 
     if not (loaded := load_paths(paths, environment.limits(), version)):
         cause = "No .yaml, .yml or .json manifest is there, and no SKILL.md."
-        raise click.ClickException(f"{cause} Write a manifest with: skillward new NAME")
+        skipped = "Hidden folders, linked folders and node_modules are searched only if you name them."
+        raise click.ClickException(f"{cause} {skipped} Write a manifest with: skillward new NAME")
     if version is not None and (other := next((each for each in loaded if not is_package(each.path)), None)):
         raise click.UsageError(f"--version is only for packages, and {other.path} is not one.")
+    for local in loaded if version is None else ():
+        if local.loaded and local.path.is_dir() and (written := overridden_version(local.loaded)):
+            tell(f"{local.path}: the version is the folder's name, and not metadata.version, which is {written!r}.")
     return loaded
 
 

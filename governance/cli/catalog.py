@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 _HAS_CHANGES = 2
 _SIGNS = {"created": "+", "updated": "~", "deleted": "-"}
 _MAX_LISTED = 20
+# Git obeys a package's own file before any that export could write above it.
+_GIT_WARNINGS = {
+    ".gitignore": "can make git leave out files of its package. Add them with: git add --force {folder}",
+    ".gitattributes": "can make git change its package's files. "
+    'Before you add or check them out, put the line "**/skills/** -text -filter -ident" in .git/info/attributes.',
+}
 
 
 @click.command()
@@ -44,14 +50,19 @@ def export(client: Client, folder: Path) -> None:
             bar.advance()
         for path in removed:
             files[path].unlink()
-        count, stale = len(exported["files"]), list[str]()
+        count, stale, warnings = len(exported["files"]), list[str](), list[str]()
         for path, version in exported["packages"].items():
             contents = _package_contents(client, version) if version else {}
             changed, gone = write_package(folder, path, contents)
             count, written = count + len(contents), written + changed
             (stale if version else removed).extend(gone)
+            for name in contents:
+                if warning := _GIT_WARNINGS.get(name.rpartition("/")[2].lower()):
+                    warnings.append(f"{folder / path / name} {warning.format(folder=folder / path)}")
         others = [path for path in paths_in(folder) if path not in files and path not in exported["packages"]]
-    add_to_json({"files": count, "written": written, "removed": removed + stale, "others": others})
+    add_to_json(
+        {"files": count, "written": written, "removed": removed + stale, "others": others, "warnings": warnings}
+    )
     show(f"Exported {count} files to {folder}, of which {len(written)} changed.")
     for path in removed:
         show(f"Removed {folder / path}, because that version is inactive or rejected.")
@@ -59,6 +70,8 @@ def export(client: Client, folder: Path) -> None:
         show(f"Removed {folder / path}, which that version does not have.")
     for path in others:
         show(f"Left {folder / path}, which is not from the server. It is still part of a plan.")
+    for warning in warnings:
+        tell(f"Warning: {warning}")
     tell(f"Next: commit it. Then, with another installation's URL and key: skillward plan {folder}")
 
 

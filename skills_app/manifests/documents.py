@@ -192,7 +192,7 @@ class _ValueBuilder:
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             self.size += len(event.value)
-            value = event.value if event.style or event.tag else _plain_scalar(event.value)
+            value = event.value if event.style or event.tag else plain_scalar(event.value)
             if isinstance(value, float) and value and is_rounded(event.value, value):
                 self.rounded.append(path)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -246,7 +246,7 @@ def _with_merged(own: dict[str, Any]) -> dict[str, Any]:
     return {key: value for source in (*reversed(sources), own) for key, value in (source or {}).items()}
 
 
-def _plain_scalar(text: str) -> Any:
+def plain_scalar(text: str) -> Any:
     if (lower := text.lower()) in _LITERALS:
         return _LITERALS[lower]
     if _INTEGER.fullmatch(text):
@@ -262,7 +262,7 @@ class _Dumper(yaml.SafeDumper):
 
     def _represent_text(self, text: str) -> yaml.Node:
         # PyYAML would not quote some text that `read_document` reads as a number, such as 1e3.
-        style = '"' if not isinstance(_plain_scalar(text), str) or not text.replace("\n", "").isprintable() else None
+        style = '"' if not isinstance(plain_scalar(text), str) or not text.replace("\n", "").isprintable() else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style or ("|" if "\n" in text else None))
 
 

@@ -23,6 +23,8 @@ class Review(models.Model):
     # A review is kept when its version is deleted, or deleting and registering again would undo a rejection.
     version = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="reviews")
     digest = models.CharField(_("digest"), max_length=64, db_index=True)
+    # Set when a package is rejected, so that the same files are recognised under another version number.
+    files_digest = models.CharField(max_length=64, blank=True, db_default="")
     role = models.CharField(_("role"), max_length=16, choices=ReviewRole)
     decision = models.CharField(_("decision"), max_length=16, choices=ReviewDecision)
     reviewer = models.ForeignKey(Account, models.PROTECT, related_name="+", verbose_name=_("reviewer"))

@@ -72,9 +72,16 @@ def _is_in(text: bytes, encoding: str) -> bool:
     return True
 
 
-def write_archive(name: str, contents: Contents) -> bytes:
+def read_comment(stream: IO[bytes]) -> str:
+    """Takes an archive that `read_archive` has read."""
+    with zipfile.ZipFile(stream) as archive:
+        return archive.comment.decode(errors="replace")
+
+
+def write_archive(name: str, contents: Contents, comment: str = "") -> bytes:
     """Returns the files in a top folder of that name."""
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.comment = comment.encode()
         for path, content in contents.items():
             entry = zipfile.ZipInfo(f"{name}/{path}")
             entry.external_attr = (stat.S_IFREG | (0o755 if is_executable(path, content) else 0o644)) << 16

@@ -1,5 +1,6 @@
 """Finds what a reviewer could miss in a package's files. A finding never quotes a credential."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
@@ -9,11 +10,12 @@ from skills_app.manifests.checks.injection_hints import DECEPTION_PATTERN, first
 from skills_app.manifests.findings import Finding, Severity
 from skills_app.messages import msg, shorten
 from skills_app.packages.contents import Contents
-from skills_app.packages.texts import is_script, text_of
+from skills_app.packages.texts import MARKDOWN_SUFFIXES, UTF16_MARKS, is_media, is_script, text_of
 
 _MAX_PER_CHECK = 3
 _MAX_FILES_PER_CODE = 20
-_MARKDOWN = (".md", ".markdown", ".mdx")
+# A link definition that leads nowhere, such as "[//]: # (note)", is not rendered.
+_MARKDOWN_COMMENT = re.compile(rb"^[ >]{0,8}\[(?://\]:|[^\]\n]{1,999}\]:[ \t]*(?:#|<>|//)(?!\S))", re.MULTILINE)
 
 
 def check_files(contents: Contents) -> list[Finding]:
@@ -44,25 +46,32 @@ def check_file(path: str, content: bytes) -> Iterator[Finding]:
         yield Finding(Severity.BLOCKER, "credential", "", cause, msg("Remove it, or rename it to .env.example."), path)
     if (text := text_of(path, content)) is None:
         if is_script(path, content):
-            cause = msg("This program is not text, so a reviewer cannot read it.")
-            yield advice("unreadable_file", None, cause, msg("Include its source instead."))
+            cause = msg("This program or archive is not text, so a reviewer cannot read it.")
+            yield advice("unreadable_file", None, cause, msg("Include its source, or the files in it, instead."))
+        elif not is_media(path, content):
+            cause = msg("This file is not UTF-8 text, so it is neither shown nor checked.")
+            yield advice("unreadable_file", None, cause, msg("Download it and read it. Save any text as UTF-8."))
         return
     encoded = text.encode()
 
     def line_at(offset: int) -> int:
         return encoded.count(b"\n", 0, offset) + 1
 
-    if (offset := encoded.find("\ufffd".encode())) >= 0 and not content.startswith(b"%PDF"):
+    # An agent that takes a UTF-16 file for UTF-8 may read other words than those that are shown.
+    if (offset := 0 if content.startswith(UTF16_MARKS) else encoded.find("\ufffd".encode())) >= 0:
         cause = msg("This is not UTF-8, so a reviewer cannot read all of it.")
-        yield advice("unreadable_file", line_at(offset), cause, msg("Save it as UTF-8."))
+        yield advice("unreadable_file", line_at(offset), cause, msg("Download it and read it. Save any text as UTF-8."))
     for start, _ in islice(credentials(encoded), _MAX_PER_CHECK):
         fix = msg("Every user gets a copy. If it is real, revoke it, and read it from a variable.")
         yield advice("credential", line_at(start), msg("This looks like a key, a token or a password."), fix)
     hidden: dict[int, str] = {
         line_at(start): msg("hidden text") for start, _ in islice(hidden_texts(encoded), _MAX_PER_CHECK)
     }
-    if path.lower().endswith(_MARKDOWN) and (offset := encoded.find(b"<!--")) >= 0:
-        hidden[line_at(offset)] = msg("an HTML comment")
+    if path.lower().endswith(MARKDOWN_SUFFIXES):
+        if (offset := encoded.find(b"<!--")) >= 0:
+            hidden[line_at(offset)] = msg("an HTML comment")
+        if comment := _MARKDOWN_COMMENT.search(encoded):
+            hidden[line_at(comment.start())] = msg("a Markdown comment")
     if found := first_hidden_character(text):
         hidden[text.count("\n", 0, found[0]) + 1] = found[1]
     for line, what in sorted(hidden.items()):

@@ -1,5 +1,6 @@
 """Compares two versions of a package: in sentences, and line by line."""
 
+import codecs
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from skills_app.manifests.diff import member_changes
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg, phrase
 from skills_app.packages.outlines import PackageOutline, allowed_tools
+from skills_app.packages.texts import UTF16_MARKS, text_of
 from skills_app.schemas.differences import Difference, DifferenceKind, quoted
 
 _PRIVILEGE, _OTHER = DifferenceKind.PRIVILEGE, DifferenceKind.OTHER
@@ -75,6 +77,33 @@ def diff_packages(old: Manifest, new: Manifest, before: PackageOutline, after: P
 def lines_of(text: str) -> list[str]:
     """Only a line feed ends a line, so that any other separator is shown as the hidden character that it is."""
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+
+
+def _line_endings(text: str) -> str:
+    crlf = text.count("\r\n")
+    return " + ".join(name for name, count in (("CRLF", crlf), ("LF", text.count("\n") - crlf)) if count)
+
+
+def _encoding(content: bytes) -> str:
+    return (
+        "UTF-16" if content.startswith(UTF16_MARKS) else "UTF-8 BOM" if content.startswith(codecs.BOM_UTF8) else "UTF-8"
+    )
+
+
+def changes_outside_lines(path: str, old: bytes, new: bytes) -> list[str]:
+    """Returns a sentence for each difference between two texts that a diff of their lines does not show."""
+    before, after, found = text_of(path, old), text_of(path, new), list[str]()
+    if before is None or after is None or old == new:
+        return []
+    if (was := _line_endings(before)) != (now := _line_endings(after)) and was and now:
+        found.append(msg("Its line endings were {old}, and are now {new}.", old=was, new=now))
+    if before and after and before.endswith("\n") != (has_newline := after.endswith("\n")):
+        found.append(msg("It now ends with a newline.") if has_newline else msg("It no longer ends with a newline."))
+    if (was := _encoding(old)) != (now := _encoding(new)):
+        found.append(msg("Its encoding was {old}, and is now {new}.", old=was, new=now))
+    if not found and lines_of(before) == lines_of(after):
+        found.append(msg("Only its line endings or its encoding differ."))
+    return found
 
 
 def diff_lines(old: list[str], new: list[str]) -> Iterator[TextLine]:

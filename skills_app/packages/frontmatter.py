@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import yaml
 
 from skills_app.limits import Limits
-from skills_app.manifests.documents import Document, SourceFile, read_document
+from skills_app.manifests.documents import Document, SourceFile, plain_scalar, read_document
 from skills_app.manifests.findings import Finding, ManifestError, Severity
 from skills_app.messages import listed, msg, shorten
 from skills_app.packages.contents import SKILL_FILE, refusal
@@ -20,6 +21,13 @@ _KEYS = ("name", "description", "license", "compatibility", "metadata", "allowed
 # Every process keeps the frontmatter in memory, and sends it in each list of packages.
 _MAX_BYTES = 32 * 1024
 _NOT_IN_STRICT_YAML = (yaml.FlowMappingStartToken, yaml.FlowSequenceStartToken, yaml.AnchorToken, yaml.TagToken)
+
+# Unquoted, these are listed as one value, and a client that checks the list by YAML 1.2 reads another.
+_MISREAD = re.compile(
+    r"[-+]?0[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?|0o[0-7]+|0x[0-9a-fA-F]+|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)"
+    r"|[-+]?([0-9]{101,}|[0-9.]+[eE]\+?[0-9]{3,})"
+    r"|(?!(true|True|TRUE|false|False|FALSE|null|Null|NULL)$)(?i:true|false|null)"
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,7 @@ def _errors(document: Document) -> Iterator[Finding]:
         if not (isinstance(value, str) and value.strip() and len(value) <= limit):
             cause = msg("{key} must be text of 1 to {limit:,} characters.", key=key, limit=limit)
             code = "missing_key" if value is None else "bad_value"
-            yield document.finding(code, (key,), cause, msg("Write it between the two --- lines."))
+            yield document.finding(code, (key,), cause, _fix_for(value, limit))
         elif key == "name" and not _NAME.fullmatch(value):
             cause = msg("{name!r} cannot be a package's name.", name=value)
             fix = msg(
@@ -78,8 +86,37 @@ def _errors(document: Document) -> Iterator[Finding]:
             yield document.finding("bad_value", (key,), cause, fix)
 
 
+def _fix_for(value: Any, limit: int) -> str:
+    if value is not None and not isinstance(value, str):
+        return msg("Put the value in quotes.")
+    if value and len(value) > limit:
+        return msg("Shorten it: it has {count:,}. Details can go below the frontmatter.", count=len(value))
+    return msg("Write it between the two --- lines.")
+
+
+def _ambiguous_values(tokens: list[Any]) -> Iterator[Finding]:
+    """Yields a finding for each unquoted value that YAML 1.1 and 1.2 do not read alike, such as 010, no or a date."""
+    resolver = yaml.resolver.Resolver()  # PyYAML follows YAML 1.1.
+    for before, token in pairwise(tokens):
+        if not (isinstance(token, yaml.ScalarToken) and token.plain):
+            continue
+        text, is_key = token.value, isinstance(before, yaml.KeyToken)
+        if text == "<<" if is_key else _MISREAD.fullmatch(text):
+            severity = Severity.BLOCKER
+        elif is_key:
+            continue
+        else:
+            is_text_in_1_1 = resolver.resolve(yaml.ScalarNode, text, (True, False)).endswith(":str")
+            if is_text_in_1_1 == isinstance(plain_scalar(text), str):
+                continue
+            severity = Severity.ADVICE
+        cause = msg("Agents do not all read {text} as the same value.", text=shorten(text, 60))
+        line = token.start_mark.line + 1
+        yield Finding(severity, "bad_frontmatter", "", cause, msg("Put the value in quotes."), SKILL_FILE, line)
+
+
 def unportable_parts(frontmatter: Frontmatter) -> Iterator[Finding]:
-    """Yields a blocker for each thing that the specification's own validator, skills-ref, refuses."""
+    """Yields a blocker for each thing that the specification's own validator, skills-ref, or an MCP client refuses."""
     document, text = frontmatter.document, frontmatter.text
 
     def blocker(line: int | None, cause: str, fix: str) -> Finding:
@@ -95,3 +132,5 @@ def unportable_parts(frontmatter: Frontmatter) -> Iterator[Finding]:
     if (position := text.find("---", 3)) > 0:
         cause = msg("Some agents take the --- on this line for the end of the frontmatter.")
         yield blocker(text.count("\n", 0, position) + 1, cause, msg("Remove it."))
+    ambiguous = sorted(_ambiguous_values(tokens), key=lambda finding: finding.severity is not Severity.BLOCKER)
+    yield from ambiguous[:10]

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
 import semantic_version
 
@@ -15,6 +15,7 @@ from skills_app.manifests.loading import LoadedManifest
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.requirements import USER_CONSENT
 from skills_app.messages import msg
+from skills_app.packages.archives import read_archive, read_comment
 from skills_app.packages.checks import check_files
 from skills_app.packages.contents import SKILL_FILE, Contents, is_executable
 from skills_app.packages.frontmatter import Frontmatter, read_frontmatter, unportable_parts
@@ -28,6 +29,26 @@ _INPUT_SCHEMA = {
     },
 }
 _SHORT_VERSION = re.compile(r"v?([0-9]+)(\.[0-9]+)?(\.[0-9]+.*)?")
+
+
+def archive_comment(manifest: Manifest) -> str:
+    return f"{manifest.version} {manifest.digest}"
+
+
+def load_archive(stream: IO[bytes], version: str | None) -> LoadedManifest:
+    """A downloaded archive keeps its version, which may not be in SKILL.md, for as long as its files are the same."""
+    contents, comment = read_archive(stream), read_comment(stream)
+    if version is None and (match := re.fullmatch(r"(\S+) [0-9a-f]{64}", comment)):
+        loaded = load_package(contents, match[1])
+        if archive_comment(loaded.manifest) == comment:
+            return loaded
+    return load_package(contents, version)
+
+
+def overridden_version(loaded: LoadedManifest) -> str | None:
+    """Returns metadata.version, if there is one and the package has been given another."""
+    written = read_frontmatter(loaded.contents[SKILL_FILE]).metadata.get("version")
+    return str(written) if written and _in_three_parts(written) != loaded.manifest.version else None
 
 
 def load_package(contents: Contents, version: str | None = None, *, folder_name: str = "") -> LoadedManifest:
@@ -57,7 +78,7 @@ def _checked_labels(frontmatter: Frontmatter, version: str | None) -> dict[str, 
     source, metadata = frontmatter.document, frontmatter.metadata
     if version is None and not metadata.get("version"):
         cause = msg("The package has no version.")
-        fix = msg("Write metadata.version in SKILL.md, or give one, as with --version 1.0.0.")
+        fix = msg("Write metadata.version in SKILL.md, or give one: in the form's Version field, or with --version.")
         raise ManifestError([source.finding("missing_key", ("metadata", "version"), cause, fix)])
     labels = {"version": _in_three_parts(metadata["version"]) if version is None else version}
     labels |= {"title": metadata["title"]} if metadata.get("title") else {}

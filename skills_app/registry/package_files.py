@@ -1,5 +1,8 @@
 """Reads the stored files of packages."""
 
+import hashlib
+import json
+import re
 from collections.abc import Iterable
 
 from skills_app.errors import Code, SkillwardError
@@ -7,7 +10,10 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import FileContent
 from skills_app.packages.archives import write_archive
-from skills_app.packages.contents import Contents
+from skills_app.packages.contents import SKILL_FILE, Contents
+from skills_app.packages.loading import archive_comment
+
+_VERSION_LINE = re.compile(rb"^ +version:.*\n", re.MULTILINE)
 
 
 def read_contents(manifest: Manifest, paths: Iterable[str] | None = None) -> Contents:
@@ -22,4 +28,11 @@ def read_contents(manifest: Manifest, paths: Iterable[str] | None = None) -> Con
 
 
 def archive_of(manifest: Manifest) -> bytes:
-    return write_archive(manifest.name, read_contents(manifest))
+    return write_archive(manifest.name, read_contents(manifest), archive_comment(manifest))
+
+
+def files_digest(manifest: Manifest) -> str:
+    """Returns a digest of a package's files that stays the same when only its version number changes."""
+    others = {path: file.sha256 for path, file in manifest.files.items() if path != SKILL_FILE}
+    instructions = _VERSION_LINE.sub(b"", read_contents(manifest, [SKILL_FILE])[SKILL_FILE], count=1)
+    return hashlib.sha256(json.dumps(others, sort_keys=True).encode() + instructions).hexdigest()

@@ -2,20 +2,22 @@
 
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from cachetools import LRUCache, cached
 
 from skills_app.infra.rows import in_batches
 from skills_app.manifests.checks.injection_hints import with_hidden_shown
+from skills_app.manifests.findings import Finding, Severity
 from skills_app.manifests.manifest import Manifest, PackageFile
-from skills_app.models import Skill
+from skills_app.messages import msg
+from skills_app.models import Review, Skill, Version
 from skills_app.packages.contents import SKILL_FILE
-from skills_app.packages.diff import TextLine, changed_paths, diff_lines, diff_packages, lines_of
+from skills_app.packages.diff import TextLine, changed_paths, changes_outside_lines, diff_lines, diff_packages, lines_of
 from skills_app.packages.outlines import PackageOutline, allowed_tools, outline_of
 from skills_app.packages.texts import text_of
-from skills_app.registry.package_files import read_contents
+from skills_app.registry.package_files import files_digest, read_contents
 from skills_app.schemas.differences import Difference
 
 _MAX_LINE_LENGTH = 1000
@@ -51,6 +53,8 @@ class FileChange:
     is_binary: bool
     lines: list[TextLine]
     is_cut: bool
+    # What differs besides the lines, such as their endings.
+    notes: list[str] = field(default_factory=list)
 
 
 @cached(LRUCache(16), key=lambda manifest: manifest.digest, lock=threading.Lock())
@@ -80,6 +84,17 @@ def package_summary(manifest: Manifest) -> PackageSummary:
 
 def package_changes(old: Manifest, new: Manifest) -> list[Difference]:
     return list(diff_packages(old, new, _outline(old), _outline(new)))
+
+
+def rejection_findings(version: Version) -> Iterator[Finding]:
+    """Tells of a rejection of the same files under another number, even if that version has been deleted."""
+    if not version.manifest.is_package or version.activation is not None:
+        return
+    rejections = Review.objects.filter(files_digest=files_digest(version.manifest)).exclude(digest=version.digest)
+    if rejection := rejections.select_related("reviewer").last():
+        facts = {"name": rejection.reviewer.name, "comment": rejection.comment}
+        cause = msg("{name} rejected the same files under another version number: “{comment}”", **facts)
+        yield Finding(Severity.ADVICE, "rejected_files", "", cause, msg("Correct what the rejection names."))
 
 
 def _lines_in(path: str, content: bytes | None) -> list[str] | None:
@@ -115,6 +130,12 @@ def changed_lines(old: Manifest | None, new: Manifest, path: str) -> Iterator[Te
     return None if after is None or (before is None and not after) else diff_lines(before or [], after)
 
 
+def change_notes(old: Manifest | None, new: Manifest, path: str) -> list[str]:
+    if not (old and path in old.files and path in new.files):
+        return []
+    return changes_outside_lines(path, read_contents(old, [path])[path], read_contents(new, [path])[path])
+
+
 def file_changes(old: Manifest | None, new: Manifest) -> list[FileChange]:
     """With no older version, every file is added. SKILL.md and the scripts come first."""
     outline, room, found = _stored_outline(new), _MAX_LINES, []
@@ -125,6 +146,6 @@ def file_changes(old: Manifest | None, new: Manifest) -> list[FileChange]:
             continue
         lines = changed_lines(old, new, path)
         shown, is_cut = shown_lines(lines or iter(()), 0, min(room, _MAX_LINES_OF_A_FILE))
-        found.append(FileChange(path, changes[path], lines is None, shown, is_cut))
+        found.append(FileChange(path, changes[path], lines is None, shown, is_cut, change_notes(old, new, path)))
         room -= len(shown)
     return found

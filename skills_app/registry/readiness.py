@@ -21,6 +21,7 @@ from skills_app.processes.status import Workers
 from skills_app.registry.dependencies import dependencies_of, find_manifests
 from skills_app.registry.fallbacks import fallbacks_of
 from skills_app.registry.impact import baseline_version
+from skills_app.registry.package_review import rejection_findings
 from skills_app.registry.queues import queue_findings
 from skills_app.runners.targets import Destinations
 from skills_app.schemas.differences import DifferenceKind
@@ -61,6 +62,7 @@ _PACKAGE_TITLES = {
     "hidden_text": msg("No hidden text was found in it"),
     "suspect_order": msg("No order to deceive the user was found in it"),
     "unreadable_file": msg("Its scripts and texts can be read here"),
+    "rejected_files": msg("Its files are not those of a rejected version"),
     "": msg("The rest of its manifest is sound"),
 }
 
@@ -96,7 +98,7 @@ def findings_of(version: Version) -> list[Finding]:
     found = [*stored, *_upstream_findings(version, _setup(version, destinations, workers))]
     found += queue_findings(version, destinations, workers) if workers else ()
     found += [*_dependency_findings(version), *_contract_findings(version, baseline)]
-    found += [*_timeout_findings(version, baseline), *_fallback_findings(version)]
+    found += [*_timeout_findings(version, baseline), *_fallback_findings(version), *rejection_findings(version)]
     if settings.STRICT:
         found = [replace(finding, severity=Severity.BLOCKER) for finding in found]
     return sorted(found, key=lambda finding: finding.severity is not Severity.BLOCKER)

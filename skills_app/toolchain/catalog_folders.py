@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -13,7 +14,7 @@ from skills_app.manifests.findings import ManifestError
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.packages.contents import Contents, is_executable
-from skills_app.packages.folders import has_skill_file, members_of, read_package_folder
+from skills_app.packages.folders import has_skill_file, is_disposable_folder, members_of, read_package_folder
 from skills_app.packages.loading import load_package
 
 # Notepad adds .txt to a name. Such a file is sent too, so that it is not left out in silence.
@@ -96,6 +97,9 @@ def write_package(folder: Path, path: str, contents: Contents) -> tuple[list[str
         for parent in (top / each for each in Path(name).parents):
             with contextlib.suppress(OSError):  # Only an empty folder goes.
                 parent.rmdir()
+    for name in contents:
+        if is_disposable_folder(file := file_in(folder, f"{path}/{name}")):
+            shutil.rmtree(file)
     written = [name for name, content in contents.items() if write_file(file_in(folder, f"{path}/{name}"), content)]
     for name in written:
         if is_executable(name, contents[name]):

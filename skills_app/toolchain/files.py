@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,12 +14,15 @@ from skills_app.manifests.findings import Finding, ManifestError, Severity
 from skills_app.manifests.loading import LoadedManifest, load_manifest
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
-from skills_app.packages.archives import read_archive
 from skills_app.packages.folders import has_skill_file, members_of, read_package_folder
-from skills_app.packages.loading import load_package
+from skills_app.packages.loading import load_archive, load_package
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _SKIPPED = ("schemas", "node_modules")
+# ZIP, and then the formats whose authors are told to make a ZIP archive: gzip, bzip2, xz, zstd, 7z, RAR and tar.
+_ARCHIVE_START = re.compile(
+    rb"PK\x03\x04|\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{256}\0ustar", re.DOTALL
+)
 _CATALOG_LISTS = (
     "destinations",
     "detectors",
@@ -71,7 +75,13 @@ def file_stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, ...]]:
 
 def is_package(found: Path) -> bool:
     """Takes the path of a `LocalManifest`, which is a folder only if that holds SKILL.md."""
-    return found.is_dir() or found.suffix.lower() == ".zip"
+    if found.is_dir() or found.suffix.lower() == ".zip":
+        return True
+    with contextlib.suppress(OSError):
+        if found.is_file():  # A pipe can be read only once.
+            with found.open("rb") as stream:
+                return bool(_ARCHIVE_START.match(stream.read(512)))
+    return False
 
 
 def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
@@ -137,7 +147,7 @@ def _load_package(path: Path, version: str | None) -> LocalManifest:
             local.loaded = load_package(read_package_folder(path), version, folder_name=path.name)
         else:
             with path.open("rb") as stream:
-                local.loaded = load_package(read_archive(stream), version)
+                local.loaded = load_archive(stream, version)
         findings = local.loaded.findings
     except ManifestError as error:
         findings = error.findings

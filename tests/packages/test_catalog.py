@@ -10,6 +10,7 @@ from tests.packages.samples import contents_of, drafted, package, published
 def test_packages_reach_another_installation_whole(own_server, tmp_path):
     source, target = own_server(), own_server(MAX_DOCUMENT_BYTES=50_000)
     files = {"rules.yaml": b"[", ".gitignore": b"x\r\n", "inner/SKILL.md": b"", "large": bytes(30_000)}
+    files["inner/.gitattributes"] = b"* text=auto\n"
     first = published(source, source.agent, contents := package("report", files=files))
 
     def promote():
@@ -18,6 +19,9 @@ def test_packages_reach_another_installation_whole(own_server, tmp_path):
         return done(target.cli(target.admin, "apply", tmp_path))
 
     assert "scripts/run.sh" in promote()
+    warnings = source.cli(source.admin, "export", tmp_path).stderr
+    assert "git add --force" in warnings
+    assert ".git/info/attributes" in warnings
     assert contents_of(tmp_path / "skills/report/1.0.0") == contents
     assert target.admin.get(first.path)["digest"] == first.digest
 

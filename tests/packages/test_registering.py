@@ -5,6 +5,7 @@ import io
 import os
 import stat
 import struct
+import tarfile
 import unicodedata
 import zipfile
 
@@ -54,7 +55,8 @@ def test_every_usual_form_of_a_package_is_the_same_version(server, tmp_path):
         assert expect(upload(server.author, archive), 200)["digest"] == digest
     folder = write_folder(tmp_path / "周报 copy", from_windows(contents) | {"scripts/__pycache__/a.pyc": b"\0"})
     (tmp_path / "a.ZIP").write_bytes(zipped(contents, "a/"))
-    for path in (folder, folder / "SKILL.md", tmp_path, tmp_path / "a.ZIP"):
+    (tmp_path / "a.skill").write_bytes(zipped(contents, "a/"))
+    for path in (folder, folder / "SKILL.md", tmp_path, tmp_path / "a.ZIP", tmp_path / "a.skill"):
         assert f"Unchanged: {name}@1.0.0" in done(server.cli(server.author, "register", path))
 
 
@@ -111,6 +113,8 @@ def understated(contents):
         (lambda files: zipped(files | {"scripts": b""}), 400, "the same name"),
         (lambda files: zipped(files | {"skill.md": b""}), 400, "the same name"),
         (lambda files: zipped(files | {"a\u202etxt.sh": b""}), 400, "cannot be written"),
+        (lambda files: zipped(files | {"what?.md": b""}), 400, "cannot be written"),
+        (lambda files: zipped(files | {"notes/AUX.md": b""}), 400, "cannot be written"),
         (lambda files: zipped(files | {f"{n}": b"" for n in range(509)}), 413, "more than 512 files"),
         (lambda files: zipped(files | {"big": bytes(16 * MIB)}), 413, "16,777,216 bytes"),
         (lambda files: bytes(20 * MIB + 1), 413, "20,971,520 bytes"),
@@ -177,3 +181,52 @@ def test_a_file_is_kept_while_a_version_has_it_and_no_longer(server, tmp_path):
     assert expect(upload(server.author, archive), 200)["digest"] == second.digest
     server.author.do("DELETE", second.path)
     assert stored() == before
+
+
+def test_a_download_registers_again_under_its_version_until_it_is_edited(server, tmp_path):
+    version = drafted(server, package(name := new_name()), version="2.0.0")
+    done(server.cli(server.author, "download", version, "-o", archive := tmp_path / "a.zip"))
+    assert f"Unchanged: {name}@2.0.0" in done(server.cli(server.author, "register", archive))
+    assert expect(upload(server.author, archive.read_bytes()), 200)["digest"] == version.digest
+    with zipfile.ZipFile(archive, "a") as edited:
+        edited.writestr(f"{name}/new.md", b"")
+    assert expect(upload(server.author, archive.read_bytes()), 201)["version"] == "1.0.0"
+
+
+def test_validate_says_what_to_do_with_a_tar_file_a_hidden_folder_and_two_versions(tmp_path):
+    folder = write_folder(tmp_path / ".claude/1.2.0", package("a"))
+    assert "Hidden folders" in skillward("validate", tmp_path).stderr
+    assert "the version is the folder's name" in skillward("validate", folder).stderr
+    for name, mode in (("a.tar.gz", "w:gz"), ("a.tar", "w")):
+        with tarfile.open(tmp_path / name, mode) as archive:
+            archive.add(folder, "a")
+        assert "Make an ordinary ZIP archive" in skillward("validate", tmp_path / name).stdout
+
+
+@pytest.mark.parametrize(
+    ("lines", "fix"),
+    [
+        ("name: 123\ndescription: a", "in quotes"),
+        (f"name: a\ndescription: {'a' * 1025}", "it has 1,025"),
+        (f"name: a\ndescription: a\ncompatibility: {'a' * 501}", "it has 501"),
+        ("name: a", "between the two --- lines"),
+    ],
+    ids=range(4),
+)
+def test_a_bad_name_or_description_gets_the_advice_that_fits(tmp_path, lines, fix):
+    assert fix in skillward("validate", write_folder(tmp_path, {"SKILL.md": f"---\n{lines}\n---\n".encode()})).stdout
+
+
+@pytest.mark.parametrize(
+    ("values", "severity"),
+    [
+        ("010 0x1F 0o17 01.5 .inf .NaN 1e999 tRue", "blocker"),
+        ("yes off 2026-01-01 12:30 1_000 1e3", "advice"),
+        ('"010" 10 1.10 0.5 true 1.0.0 text', None),
+    ],
+)
+def test_a_value_that_yaml_parsers_read_differently_must_be_quoted(server, values, severity):
+    more = "".join(f"  k{n}: {value}\n" for n, value in enumerate(values.split()))
+    findings = drafted(server, package(new_name(), more=more)).read()["findings"]
+    expected = [(severity, "Put the value in quotes.") for _ in values.split() if severity]
+    assert [(each["severity"], each["fix"]) for each in findings] == expected

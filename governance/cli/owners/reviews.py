@@ -100,7 +100,11 @@ def _show_for_review(version: dict[str, Any], diff: dict[str, Any]) -> None:
             show_fields({key: as_json(value) for key, value in rest.items() if key not in _SHOWN_KEYS})
     for file in diff["files"]:
         show(f"\n=== {file['path']} ({file['change']}{', not text' * file['binary']})")
-        for line in [*file["lines"], *["=== More of it differs than is shown here."] * file["cut"]]:
+        for line in [
+            *(f"=== {note}" for note in file["notes"]),
+            *file["lines"],
+            *["=== More of it differs than is shown here."] * file["cut"],
+        ]:
             show(line.expandtabs(4))
     show("")
     if all(finding["severity"] != "blocker" for finding in version["findings"]):

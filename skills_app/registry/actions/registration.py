@@ -24,8 +24,7 @@ from skills_app.manifests.manifest import Manifest, SkillKind
 from skills_app.messages import msg
 from skills_app.models import Rollout, Skill, Tag, Version
 from skills_app.models.instances import insert_models
-from skills_app.packages.archives import read_archive
-from skills_app.packages.loading import load_package
+from skills_app.packages.loading import load_archive
 from skills_app.registry.actions.inheritance import refresh_callers
 from skills_app.registry.actions.package_files import delete_unused_contents, store_contents
 from skills_app.registry.dependencies import find_manifests
@@ -46,7 +45,7 @@ def register_version(*, actor: Account, file: SourceFile, schemas: dict[str, Sou
 def register_package(*, actor: Account, archive: bytes, number: str | None) -> Registration:
     """With no `number`, the version is the one that SKILL.md gives."""
     require_permission(actor, RolePermission.REGISTER)
-    return register_loaded(actor, load_package(read_archive(io.BytesIO(archive)), number))
+    return register_loaded(actor, load_archive(io.BytesIO(archive), number))
 
 
 def register_loaded(

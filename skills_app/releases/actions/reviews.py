@@ -12,6 +12,7 @@ from skills_app.infra.rows import update_rows
 from skills_app.messages import msg
 from skills_app.models import AlertKind, Review, ReviewDecision, ReviewRole, Status, Version
 from skills_app.registry.fallbacks import fallback_footprint
+from skills_app.registry.package_files import files_digest
 from skills_app.releases.actions.upstream_checks import probe_upstream
 from skills_app.releases.review_state import (
     REVIEWABLE,
@@ -94,7 +95,9 @@ def review_version(
         if same := [r for r in reviews.all if (r.reviewer_id, r.role, r.decision) == (actor.pk, role, decision)]:
             return same[0], False
         facts = {"role": str(role), "decision": str(decision), "digest": digest}
-        review = Review.objects.create(version=version, reviewer=actor, comment=comment, **facts)
+        rejects_files = decision == ReviewDecision.REJECT and version.manifest.is_package
+        files = files_digest(version.manifest) if rejects_files else ""
+        review = Review.objects.create(version=version, reviewer=actor, comment=comment, files_digest=files, **facts)
         if is_security_approval:
             version.reviewed_footprint = fallback_footprint(version)
             version.save(update_fields=["reviewed_footprint"])
