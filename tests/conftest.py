@@ -165,7 +165,9 @@ def embedded(tmp_path):
 @pytest.fixture(scope="module")
 def chromium():
     """A browser that lasts for one test file, as Playwright's event loop would conflict with other files' loops."""
-    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    # The headless shell is the same engine, without the toolbars that the full browser builds for each window.
+    programs = "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
+    found = next(filter(None, map(shutil.which, programs)), None)
     if found is None:
         pytest.skip("It needs Chromium on PATH.")
     from playwright.sync_api import sync_playwright
