@@ -48,11 +48,14 @@ class Postgres:
         self._process.wait()
 
     def new_database(self, copy_of=None):
-        name = unique("skillward")
+        name, source = unique("skillward"), copy_of.rpartition("/")[2] if copy_of else "template1"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(
-                f"CREATE DATABASE {name} TEMPLATE {copy_of.rpartition('/')[2] if copy_of else 'template1'}"
-            )
+            if copy_of:
+                # A proxy may keep a session open after its client has gone, and that would block the copy.
+                connection.execute(
+                    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [source]
+                )
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {source}")
         return self.url(name)
 
     def tool(self, name, *arguments):

@@ -10,7 +10,6 @@ import threading
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
-import psycopg
 import trustme
 
 from tests.harness import eventually, free_port
@@ -46,11 +45,6 @@ class PgBouncer:
         return url.replace(f":{self._port}/", f":{self._target}/")
 
     def new_database(self, copy_of=None):
-        if copy_of:
-            # PostgreSQL copies no database that has connections, and PgBouncer keeps its own open.
-            with psycopg.connect(self.postgres.url("postgres")) as connection:
-                ending = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
-                connection.execute(ending, [copy_of.rpartition("/")[2]])
         return self.postgres.new_database(copy_of).replace(f":{self._target}/", f":{self._port}/")
 
     def close(self):
