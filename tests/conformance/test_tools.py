@@ -3,6 +3,7 @@
 import pytest
 
 from tests.conformance.suite import HANDSHAKE, MARKS, failed_checks, signed_in_url
+from tests.gateway.stateless_server import StatelessServer, missing, publish
 from tests.harness.tooling import STATELESS, import_tools, sdk_server
 
 pytestmark = MARKS
@@ -14,11 +15,6 @@ SCENARIOS = [
     *((HANDSHAKE, name) for name in ("server-initialize", "server-session-lifecycle", "ping", *_IN_BOTH)),
     *((STATELESS, name) for name in ("server-stateless", "http-header-validation", *_IN_BOTH)),
 ]
-# Checks inside those scenarios that need prompts, resources, or a tool that asks something of the client.
-NOT_APPLICABLE = {
-    *(f"sep-2549-{kind}-list-caching-hints" for kind in ("prompts", "resources", "resources-templates")),
-    *("sep-2575-server-rejects-undeclared-capability", "sep-2575-missing-capability-http-400"),
-}
 # It has each keyword that the suite looks for.
 SCHEMA = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -34,7 +30,7 @@ SCHEMA = {
 
 
 @pytest.fixture(scope="module")
-def url(shared_server):
+def url(shared_server, upstream):
     server = shared_server
     agent = server.account("agent")
 
@@ -42,10 +38,12 @@ def url(shared_server):
         server.allow(origin)
         import_tools(server, f"{origin}/mcp", prefix="", agent=agent)
         server.grant(server.publish("json_schema_2020_12_tool", input_schema=SCHEMA), agent)
+        route = upstream.route(StatelessServer(sample=lambda _: missing({"sampling": {}})))
+        server.grant(publish(server, route, "sample", "test_missing_capability", client_requests=["sampling"]), agent)
         with signed_in_url(agent) as url:
             yield url
 
 
 @pytest.mark.parametrize(("revision", "scenario"), SCENARIOS)
 def test_scenario(url, revision, scenario):
-    assert [each for each in failed_checks(url, revision, scenario) if each["id"] not in NOT_APPLICABLE] == []
+    assert failed_checks(url, revision, scenario) == []
