@@ -100,7 +100,11 @@ class McpCall:
         pending = PendingCall(self._client, self.user_id, call_id, self._state_for)
         pending.active_at = self._began
         task_after = _SECONDS_BEFORE_A_TASK if self._client.rpc.is_stateless else 0
-        return await pending.wait(task_after=task_after if self._is_task else None)
+        reply = await pending.wait(task_after=task_after if self._is_task else None)
+        if self._is_task and pending.is_upstream_task:
+            # It is a task even if it has ended already, so that the client's answer does not depend on timing.
+            raise UnfinishedResult(created_task(self._client, reply))
+        return reply
 
     def _signed_parts(self, call_id: str, nonce: str) -> tuple[Any, ...]:
         rpc = self._client.rpc

@@ -61,6 +61,7 @@ class PendingCall:
         self._state_for = state_for
         # When the client last got progress or gave an answer. The wait begins again from then.
         self.active_at = time.monotonic()
+        self.is_upstream_task = False
         self._progress, self._asked = -math.inf, set[str]()
 
     async def wait(
@@ -109,6 +110,7 @@ class PendingCall:
     async def _updates(self) -> Updates:
         """Reads the call's updates, and sends the progress that is new."""
         updates = await self._runtime.updates.read(self._call_id) if self._client.features else Updates()
+        self.is_upstream_task = updates.is_task
         for report in updates.progress:
             if report["progress"] > self._progress:
                 self._progress, self.active_at = report["progress"], time.monotonic()

@@ -14,7 +14,7 @@ issuer, client_id, secret, port = sys.argv[1:]
 
 class Introspection:
     async def verify_token(self, token):
-        async with httpx2.AsyncClient(trust_env=False, auth=(client_id, secret)) as http:
+        async with httpx2.AsyncClient(trust_env=False, auth=(client_id, secret), timeout=60) as http:
             facts = (await http.post(f"{issuer}/introspect/", data={"token": token})).json()
         if not facts["active"]:
             return None
