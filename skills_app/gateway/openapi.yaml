@@ -275,7 +275,7 @@ paths:
         - {name: max_chars, in: query, description: The size budget of each result., schema: {type: integer, minimum: 1, maximum: 999999999}}
       requestBody: {required: true, description: A JSON-RPC message., content: {application/json: {schema: {type: object}}}}
       responses:
-        "202": {description: It was a notification, or the answer to a question.}
+        "202": {description: It was a notification or an answer.}
         default:
           description: A JSON-RPC response, or a list of them for a batch. It is an event stream if progress or a question comes first.
           content: {application/json: {schema: {type: [object, array]}}, text/event-stream: {schema: {type: string}}}
@@ -293,7 +293,7 @@ paths:
         - {name: max_chars, in: query, description: The size budget of each result., schema: {type: integer, minimum: 1, maximum: 999999999}}
       requestBody: {required: true, description: A JSON-RPC message., content: {application/json: {schema: {type: object}}}}
       responses:
-        "202": {description: It was a notification, or the answer to a question.}
+        "202": {description: It was a notification or an answer.}
         default:
           description: A JSON-RPC response, or a list of them for a batch. It is an event stream if progress or a question comes first.
           content: {application/json: {schema: {type: [object, array]}}, text/event-stream: {schema: {type: string}}}
