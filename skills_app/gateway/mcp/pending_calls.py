@@ -69,7 +69,8 @@ class PendingCall:
     ) -> Reply:
         """Returns the call's reply, which is pending if the wait has run out. Raises if the client must answer first.
 
-        With `task_after`, it stops waiting as soon as the call should become a task. If `is_patient`, it never does.
+        With `task_after`, it stops waiting as soon as the call should become a task, and with 0 it asks nothing first.
+        If `is_patient`, it waits until the call has ended.
         """
         runtime, changed, began = self._runtime, asyncio.Event(), self.active_at
         with contextlib.ExitStack() as stack:
@@ -88,7 +89,7 @@ class PendingCall:
                 if reply["status_code"] != 202:
                     return reply
                 questions = await self._unanswered(reply, updates)
-                if task_after is not None and _is_for_a_task(reply, updates, questions):
+                if task_after == 0 or (task_after and _is_for_a_task(reply, updates, questions)):
                     return reply
                 await self._ask(questions)
                 deadline = math.inf if is_patient else self._deadline(reply, updates, questions, seconds_if_held)
