@@ -96,8 +96,8 @@ class VersionSerializer(VersionSummarySerializer):
         fields = [
             *(
                 "name",
-                "kind",
                 *VersionSummarySerializer.Meta.fields,
+                "kind",
                 "forced_reason",
                 "findings",
                 "next_step",

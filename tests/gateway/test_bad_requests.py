@@ -123,7 +123,7 @@ def test_no_value_in_any_documented_field_gives_a_500(server):
     valid |= {"pattern": "fuzzed", "sample": "fuzzed"}
     for path, operations in document["paths"].items():
         subject = account if re.search("accounts|groups", path) else name
-        url = path.format(name=subject, version="1.0.0", id=destination, job=1, provider=name, toolset=name)
+        url = path.format(name=subject, version="1.0.0", id=destination, job=1, provider=name, toolset=name, path="a")
         for method, operation in operations.items():
             query = [
                 p["name"] for p in operation.get("parameters", ()) if p.get("in") == "query" and p["name"] != "wait"
