@@ -14,7 +14,7 @@ from starlette.responses import Response, StreamingResponse
 
 from skills_app.calls.admission.stages import Admission
 from skills_app.calls.checks.identity import Identity, audience_for, user_for_reading
-from skills_app.calls.checks.routing import resolve_version
+from skills_app.calls.checks.routing import of_another_kind, resolve_version
 from skills_app.calls.ownership import default_context
 from skills_app.calls.requests import CallRequest, new_call
 from skills_app.calls.runtime import current_runtime
@@ -58,9 +58,7 @@ async def _package_for(identity: Identity, request: CallRequest, user_id: str, n
     audience = await audience_for(current_runtime(), identity, user_id, context_id, request.name)
     manifest = resolve_version(identity.snapshot, audience, request.name, number).manifest
     if manifest.kind is not SkillKind.PACKAGE:
-        kinds = {"kind": msg(manifest.kind.value), "wanted": msg(SkillKind.PACKAGE.value)}
-        cause = msg("{name} is a {kind}, and not a {wanted}.", name=request.name, **kinds)
-        raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills?kind=package lists your packages."))
+        raise of_another_kind(manifest, SkillKind.PACKAGE, msg("GET /skills?kind=package lists your packages."))
     return manifest
 
 

@@ -30,6 +30,7 @@ from skills_app.calls.checks.identity import (
 from skills_app.calls.checks.resource_uris import require_narrowest
 from skills_app.calls.checks.routing import (
     Audience,
+    of_another_kind,
     outside_toolsets,
     refuse_if_inactive,
     resolve_version,
@@ -152,9 +153,7 @@ class CallChecks:
             else:
                 version = resolve_version(snapshot, audience, request.name, request.version)
             if request.kind and request.kind is not version.manifest.kind:
-                kinds = {"kind": msg(version.manifest.kind.value), "wanted": msg(request.kind.value)}
-                cause = msg("{name} is a {kind}, and not a {wanted}.", name=request.name, **kinds)
-                raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))
+                raise of_another_kind(version.manifest, request.kind, msg("GET /skills lists what you can call."))
             if request.tags and request.tags.isdisjoint(version.manifest.tags):
                 cause = msg("{name} has none of the tags that this URL offers.", name=request.name)
                 raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))

@@ -7,6 +7,7 @@ from policies.roles import Right
 from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.calls.snapshot.toolsets import ToolsetEntry
 from skills_app.errors import Code, SkillwardError
+from skills_app.manifests.manifest import Manifest, SkillKind
 from skills_app.manifests.steps import in_range
 from skills_app.messages import either, joined, msg, nearest, shorten
 from skills_app.models import Status
@@ -129,6 +130,12 @@ def refuse_if_inactive(skill: SkillEntry, version: VersionEntry) -> None:
             suggestion = msg("Call /skills/{name} with no version.", name=skill.name)
             raise SkillwardError(Code.SKILL_DISABLED, cause, suggestion)
         raise _disabled(cause)
+
+
+def of_another_kind(manifest: Manifest, wanted: SkillKind, suggestion: str) -> SkillwardError:
+    kinds = {"kind": msg(manifest.kind.value), "wanted": msg(wanted.value)}
+    cause = msg("{name} is a {kind}, and not a {wanted}.", name=manifest.name, **kinds)
+    return SkillwardError(Code.SKILL_NOT_FOUND, cause, suggestion)
 
 
 def toolset_named(snapshot: Snapshot, name: str) -> ToolsetEntry:

@@ -61,6 +61,8 @@ class ToolMethods:
         cursor = self._rpc.cursor
         # Pages are as large as possible, because many clients read only the first.
         page = await self._context.page(discovery.SkillQuery(limit=discovery.MAX_LIMIT, cursor=cursor))
+        if not (page.versions or cursor) and await self._has_reads():
+            return {"tools": [BUILT_IN[mcp.RESULT_TOOL]]}
         if self._context.budget(self._context.options()):
             without_output = None
         elif self._identity.snapshot.has_rules_for_workers:
@@ -69,8 +71,6 @@ class ToolMethods:
             without_output = frozenset[str]()
         revision = {"is_stateless": self._rpc.is_stateless, "lists_tasks": self._context.client.has_older_tasks}
         tools = encoded_tools(page, without_output, is_first=not cursor, **revision)
-        if not (page.versions or cursor) and await self._has_reads():
-            return {"tools": [BUILT_IN[mcp.RESULT_TOOL]]}
         return {"tools": tools} | ({"nextCursor": page.next} if page.next else {})
 
     async def _has_reads(self) -> bool:

@@ -41,6 +41,11 @@ def refusal(reason: str) -> AttemptError:
     return AttemptError(error, UpstreamEffect.ANSWERED)
 
 
+def unusable_result(message: str) -> AttemptError:
+    suggestion = msg("Tell the user that the skill failed. Its author must correct the upstream or the contract.")
+    return AttemptError(SkillwardError(Code.OUTPUT_INVALID, message, suggestion), UpstreamEffect.ANSWERED)
+
+
 def rpc_failure(method: str, problem: Any, hidden: Secrets) -> AttemptError:
     """Classifies a JSON-RPC error. Servers use any code for a tool that throws, so only a few mean something else."""
     problem = problem if isinstance(problem, dict) else {"message": problem}

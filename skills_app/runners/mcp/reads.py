@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from skills_app.errors import Code, SkillwardError
 from skills_app.formats import content_blocks
 from skills_app.formats.jsontext import as_text
 from skills_app.formats.uri_templates import MAX_URI_LENGTH, has_dot_segment, template_of
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Job, UpstreamEffect
+from skills_app.runners.base import Job
+from skills_app.runners.mcp.failures import unusable_result
 from skills_app.schemas.violations import Violation, invalid_input
 
 
@@ -45,14 +45,9 @@ def uri_for(execution: Execution, fields: dict[str, Any]) -> str:
 def read_data(result: dict[str, Any], manifest: Manifest, job: Job) -> dict[str, Any]:
     if manifest.execution.resource:
         if not content_blocks.holds_contents(result):
-            raise _malformed(msg("The resource's contents are not a list of texts and blobs."))
+            raise unusable_result(msg("The resource's contents are not a list of texts and blobs."))
         return {"contents": result["contents"]}
     if not content_blocks.holds_messages(result):
-        raise _malformed(msg("The prompt's messages are not a list of roles with content."))
+        raise unusable_result(msg("The prompt's messages are not a list of roles with content."))
     described = {"description": result["description"]} if isinstance(result.get("description"), str) else {}
     return described | {"messages": result["messages"]}
-
-
-def _malformed(cause: str) -> AttemptError:
-    suggestion = msg("Tell the user that the skill failed. Its author must correct the upstream or the contract.")
-    return AttemptError(SkillwardError(Code.OUTPUT_INVALID, cause, suggestion), UpstreamEffect.ANSWERED)

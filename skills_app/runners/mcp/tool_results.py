@@ -5,14 +5,13 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.content_blocks import pack
 from skills_app.formats.jsontext import JsonError, as_text, parse_json
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Job, UpstreamEffect
-from skills_app.runners.mcp.failures import refusal
+from skills_app.runners.base import AttemptError, Job
+from skills_app.runners.mcp.failures import refusal, unusable_result
 from skills_app.schemas.redaction import Redaction, Secrets, redact
 
 
@@ -58,6 +57,4 @@ def _parse_if_json(text: str) -> Any:
 
 
 def _unusable(cause: str) -> AttemptError:
-    suggestion = msg("Tell the user that the skill failed. Its author must correct the upstream or the contract.")
-    message = msg("The tool's result cannot be used: {cause}.", cause=cause)
-    return AttemptError(SkillwardError(Code.OUTPUT_INVALID, message, suggestion), UpstreamEffect.ANSWERED)
+    return unusable_result(msg("The tool's result cannot be used: {cause}.", cause=cause))
